@@ -1,0 +1,62 @@
+"""A fast and trustworthy evolution engine on JAX: `evo.run(evo.GA(), problem, generations=500)`."""
+
+from evojax_core import problems
+from evojax_core.algorithms.genetic import GA
+from evojax_core.algorithms.local import OnePlusOne, SimulatedAnnealing
+from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.algorithms.random_search import RandomSearch
+from evojax_core.algorithms.strategies import EP, ES
+from evojax_core.analysis.schema import Schema
+from evojax_core.engine.problem import Problem
+from evojax_core.engine.pure import State, init, population, step
+from evojax_core.experiment.results import Result
+from evojax_core.experiment.running import run
+from evojax_core.operators import crossover, mutation, selection, survival
+from evojax_core.settings import schedules
+from evojax_core.spaces import (
+    BinaryCoded,
+    Bits,
+    Categorical,
+    Integer,
+    Mixed,
+    Permutation,
+    Real,
+    Space,
+    Weights,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EP",
+    "ES",
+    "GA",
+    "Algorithm",
+    "BinaryCoded",
+    "Bits",
+    "Categorical",
+    "Integer",
+    "Mixed",
+    "OnePlusOne",
+    "Permutation",
+    "Population",
+    "Problem",
+    "RandomSearch",
+    "Real",
+    "Result",
+    "Schema",
+    "SimulatedAnnealing",
+    "Space",
+    "State",
+    "Weights",
+    "crossover",
+    "init",
+    "mutation",
+    "population",
+    "problems",
+    "run",
+    "schedules",
+    "selection",
+    "step",
+    "survival",
+]

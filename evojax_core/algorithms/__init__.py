@@ -1,0 +1,1 @@
+"""Search methods, one family a file, all on one ask and tell protocol."""

@@ -1,0 +1,56 @@
+"""The genetic algorithm."""
+
+import dataclasses
+
+import jax
+from jax import Array
+
+from evojax_core.algorithms.generational import Generational, Plan
+from evojax_core.operators.crossover import Crossover
+from evojax_core.operators.defaults import Choice, operator_field
+from evojax_core.operators.mutation import Mutation
+from evojax_core.operators.selection import Selection, Tournament
+from evojax_core.settings import count, part
+
+
+class GA(Generational):
+    """A generational genetic algorithm: select parents, recombine, mutate, and replace.
+
+    Args:
+        population_size: The number of individuals.
+        selection: How parents are chosen.
+        crossover, mutation: Operators, plain functions, or a dict of them for a `Mixed` space.
+            By default they suit the space; None switches one off.
+        elites: How many of the best pass on unchanged, without being evaluated again.
+
+    Example:
+        >>> evo.GA(population_size=30, mutation=evo.mutation.BitFlip(0.01), elites=2)
+    """
+
+    _: dataclasses.KW_ONLY
+    population_size: int = count(100)
+    selection: Selection = part(Tournament(3), Selection)
+    crossover: Choice = operator_field(Crossover)
+    mutation: Choice = operator_field(Mutation)
+    elites: int = count(1, least=0)
+
+    def check(self) -> None:
+        if self.elites >= self.population_size:
+            raise ValueError(
+                f"GA's elites ({self.elites}) must be fewer than its population_size "
+                f"({self.population_size}), or no children are made. Lower one or raise the other."
+            )
+        crossovers = jax.tree.leaves(self.crossover, is_leaf=lambda c: isinstance(c, Crossover))
+        if any(crossover.pooled for crossover in crossovers):
+            raise ValueError(
+                f"{self.crossover} draws on all individuals, which would undo a GA's selection. "
+                "Use it with evo.ES, or take a crossover of pairs."
+            )
+
+    @property
+    def plan(self) -> Plan:
+        size = self.population_size
+        return Plan(size, size - self.elites, self.crossover, self.mutation, self.elites)
+
+    def pick(self, key: Array, costs: Array, count: int) -> Array:
+        return self.selection.choose(key, costs, count)

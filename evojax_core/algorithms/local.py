@@ -1,0 +1,141 @@
+"""Methods that move a single solution: the (1+1) strategy and simulated annealing."""
+
+import abc
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.algorithms.founding import Founding
+from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.kernels import random
+from evojax_core.kernels.control import select
+from evojax_core.kernels.costs import excess, float_type, is_valid
+from evojax_core.operators.defaults import Choice, default_mutation, operator_field, resolve
+from evojax_core.operators.mutation import Mutation, Point, SelfAdaptive
+from evojax_core.settings import Number, flag, number
+from evojax_core.settings.schedules import Geometric
+from evojax_core.spaces import BitString, Continuous, Genomes, Space
+
+# How many uphill moves annealing averages to find the scale of its temperature.
+_CALIBRATION_MOVES = 32
+
+
+class Walk(eqx.Module):
+    current: Population
+    steps: Any
+    # Whatever else the method learns.
+    notes: Any
+    founding: Founding
+
+
+class _Walker(Algorithm):
+    """Mutate the current solution, and move there or stay."""
+
+    mutation: Choice = operator_field(Mutation, kw_only=True)
+
+    @abc.abstractmethod
+    def default_mutation(self, space: Space) -> Mutation: ...
+
+    def fitted(self, space: Space) -> Self:
+        if self.mutation is None:
+            raise ValueError(f"{type(self).__name__} cannot move without a mutation.")
+        return self.replace(mutation=resolve(self.mutation, space, Mutation, self.default_mutation))
+
+    def init(self, space: Space, seeds: Population, key: Array) -> Walk:
+        current, founding = Founding.start(space, seeds, 1, 1)
+        return Walk(current, self.mutation.first_steps(space, 1), None, founding)
+
+    def ask(self, space: Space, state: Walk, key: Array) -> tuple[Genomes, tuple[Walk, Any]]:
+        mutate_key, found_key = random.split(key)
+        here = state.current.genomes
+        there, steps = self.mutation.apply(mutate_key, here, state.steps, space)
+        return state.founding.candidates(space, found_key, here, there), (state, steps)
+
+    def wanted(self, state: Walk) -> Array:
+        return state.founding.wanted(1)
+
+    def population(self, state: Walk) -> Population:
+        return state.current
+
+    def step_size(self, space: Space, state: Walk) -> Array | None:
+        return self.mutation.step_size(space, state.steps)
+
+    def _moved(self, pending: tuple[Walk, Any], scored: Population, accepted: Array) -> Walk:
+        state, steps = pending
+        steps = select(accepted & ~state.founding.due, steps, state.steps)
+        current = select(accepted, scored, state.current)
+        return Walk(current, steps, state.notes, state.founding.done())
+
+
+class OnePlusOne(_Walker):
+    """Keep a mutation if it is no worse. On bits this is the (1+1) EA.
+
+    Args:
+        mutation: By default one Gaussian step size on real variables, and the GA's on others.
+            For a first step size of your own, pass `SelfAdaptive(sigma, per_variable=False, tau=0)`.
+        one_fifth: Whether step sizes that the solution carries follow the one-fifth rule: times
+            exp(0.8 / d) after a success and exp(-0.2 / d) after a failure, with d = √(n + 1).
+    """
+
+    one_fifth: bool = flag(True, kw_only=True)
+
+    def default_mutation(self, space: Space) -> Mutation:
+        if isinstance(space, Continuous):
+            return SelfAdaptive(per_variable=False, tau=0)
+        return default_mutation(space)
+
+    def tell(self, space: Space, pending: tuple[Walk, Any], scored: Population, key: Array) -> Walk:
+        before = pending[0]
+        accepted = scored.costs[0] <= before.current.costs[0]
+        state = self._moved(pending, scored, accepted)
+        if not self.one_fifth:
+            return state
+        change = (accepted.astype(jnp.float32) - 0.2) / (space.size + 1) ** 0.5
+        factor = jnp.exp(jnp.where(before.founding.due, 0, change))
+        steps = jax.tree.map(lambda size: size * factor.astype(size.dtype), state.steps)
+        return dataclasses.replace(state, steps=steps)
+
+
+class SimulatedAnnealing(_Walker):
+    """Accept a move if it is no worse, and otherwise with probability exp(-Δ / T).
+
+    T is `temperature` times `cooling`.
+
+    Args:
+        temperature: T₀, in the units of the objective. By default it is the mean of the first
+            32 uphill moves.
+        cooling: A schedule, or 1 for a constant temperature. The default falls geometrically to
+            1e-5 over the budget, or over 10,000 generations if there is none.
+            `schedules.Logarithmic()` gives T₀ / (1 + ln k).
+        mutation: The move. By default one bit flips, or one number takes a step of any scale;
+            `mutation.UniformStep(radius)` is the textbook's move.
+    """
+
+    _: dataclasses.KW_ONLY
+    temperature: Number = number(None, 0)
+    cooling: Number = number(Geometric(1, 1e-5, fallback=10_000), 0)
+
+    def default_mutation(self, space: Space) -> Mutation:
+        return Point() if isinstance(space, BitString) else default_mutation(space)
+
+    def init(self, space: Space, seeds: Population, key: Array) -> Walk:
+        zero = jnp.zeros((), float_type(seeds.costs))
+        return dataclasses.replace(super().init(space, seeds, key), notes=(zero, zero))
+
+    def tell(self, space: Space, pending: tuple[Walk, Any], scored: Population, key: Array) -> Walk:
+        cost, here = scored.costs[0], pending[0].current.costs[0]
+        rise = excess(cost, here)
+        mean_rise, rises = pending[0].notes
+        counts = is_valid(cost) & (rise > 0) & (rises < _CALIBRATION_MOVES)
+        rises = rises + counts.astype(rises.dtype)
+        mean_rise = jnp.where(counts, mean_rise + (rise - mean_rise) / rises, mean_rise)
+
+        start = mean_rise if self.temperature is None else jnp.asarray(self.temperature, rise.dtype)
+        temperature = start * jnp.asarray(self.cooling, rise.dtype)
+        lucky = is_valid(cost) & random.chance(key, (), jnp.exp(-rise / temperature))
+        state = self._moved(pending, scored, (cost <= here) | lucky)
+        return dataclasses.replace(state, notes=(mean_rise, rises))

@@ -1,0 +1,22 @@
+"""The baseline that any method should beat."""
+
+from jax import Array
+
+from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.settings import count
+from evojax_core.spaces import Genomes, Space
+
+
+class RandomSearch(Algorithm):
+    """`population_size` independent samples of the space in every generation."""
+
+    population_size: int = count(100, kw_only=True)
+
+    def init(self, space: Space, seeds: Population, key: Array) -> None:
+        return None
+
+    def ask(self, space: Space, state: None, key: Array) -> tuple[Genomes, None]:
+        return space.sample(key, self.population_size), None
+
+    def tell(self, space: Space, pending: None, scored: Population, key: Array) -> None:
+        return None

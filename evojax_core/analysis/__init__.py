@@ -1,0 +1,1 @@
+"""Statistics and plots, on plain arrays and tables."""

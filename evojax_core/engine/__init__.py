@@ -1,0 +1,1 @@
+"""Problems, their evaluation, the pure `init` and `step`, and all the bookkeeping."""

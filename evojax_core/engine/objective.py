@@ -1,0 +1,93 @@
+"""A problem as the engine uses it: costs for a batch of genomes."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.engine.problem import Problem
+from evojax_core.engine.tracing import Program, trace
+from evojax_core.kernels import random
+from evojax_core.kernels.control import length
+from evojax_core.kernels.costs import float_type, is_valid
+from evojax_core.spaces import Genomes, Space
+
+
+class Variant(NamedTuple):
+    """A program, and where in the objective's data its inputs stand."""
+
+    program: Program
+    slots: tuple[int, ...]
+
+
+class Objective(eqx.Module):
+    """Scores genomes.
+
+    It can hold the programs of several problems on one kind of space, of which `chosen` picks
+    one. A sweep then compiles its algorithm once for all of them.
+    """
+
+    space: Space
+    data: tuple[Any, ...]
+    chosen: Any
+    # A value is sign * cost + offset.
+    sign: Any
+    offset: Any
+    variants: tuple[Variant, ...] = eqx.field(static=True)
+    noise: str | None = eqx.field(static=True)
+    timed: bool = eqx.field(static=True)
+    reevaluate: bool = eqx.field(static=True)
+    encoded: bool = eqx.field(static=True)
+
+    @staticmethod
+    def of(problem: Problem) -> "Objective":
+        program, data = trace(problem)
+        return Objective(
+            problem.space,
+            tuple(data),
+            chosen=np.int32(0),
+            sign=np.int32(-1 if problem.maximize else 1),
+            offset=problem.offset,
+            variants=(Variant(program, tuple(range(len(data)))),),
+            noise=problem.noise,
+            timed=problem.timed,
+            reevaluate=problem.reevaluate,
+            encoded=problem.encoded,
+        )
+
+    @property
+    def cost_type(self) -> np.dtype:
+        return self.variants[0].program.cost_type
+
+    @property
+    def changes(self) -> bool:
+        """Whether a solution's cost can differ from one generation to the next."""
+        return self.timed or self.noise is not None
+
+    def costs(self, genomes: Genomes, key: Array, generation: Array, batch: int) -> Array:
+        """The costs of `genomes`. Each `batch` of a generation has its own independent noise."""
+        independent = self.noise == "independent"
+        keys = random.split(key, length(genomes), stream=batch) if independent else key
+
+        def evaluate(variant: Variant) -> Array:
+            data = [self.data[slot] for slot in variant.slots]
+
+            def one(genome: Genomes, key: Array) -> Array:
+                solution = genome if self.encoded else self.space.decode(genome)
+                return variant.program(data, solution, key, generation)
+
+            return jax.vmap(one, in_axes=(0, 0 if independent else None))(genomes, keys)
+
+        return lax.switch(self.chosen, [functools.partial(evaluate, v) for v in self.variants])
+
+    def values(self, costs: Array) -> Array:
+        """Costs as floats in the user's sign, with NaN for failures."""
+        dtype = float_type(costs)
+        values = jnp.asarray(self.sign, dtype) * costs.astype(dtype) + jnp.asarray(
+            self.offset, dtype
+        )
+        return jnp.where(is_valid(costs), values, jnp.nan)

@@ -1,0 +1,132 @@
+"""What is to be optimised."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evojax_core.settings import Bundle
+from evojax_core.settings.base import describe
+from evojax_core.spaces import Space
+
+
+class Problem(eqx.Module):
+    """A function to minimise or maximise over a space.
+
+    Args:
+        fn: `fn(solution, *args)` scores one solution with one number. NaN and ±inf count as
+            failed evaluations, which rank last.
+        space: The solutions.
+        maximize: Whether higher values are better.
+        args: Data for `fn`. Arrays and floats are traced; ints and other objects are static.
+        noise: "independent" passes `key=`, one a candidate; "shared" passes one a generation.
+        timed: Whether to pass `generation=`, which is 1 for the first population.
+        reevaluate: Whether survivors are scored again in each generation of a noisy or timed
+            problem, so that they are compared with their children on equal terms.
+        optimum: The best value, where it is known.
+        offset: A constant added to `fn` in float64 on the host, so that it costs no precision.
+        x64: Whether `fn` needs JAX's 64-bit types. A float64 space implies it.
+        encoded: Pass `fn` the genome itself, such as the packed uint32 words of `Bits`.
+        name: The name in tables and plots; by default the function's.
+    """
+
+    space: Space
+    call: Bundle[tuple[Callable[..., Any], tuple[Any, ...]]]
+    optimum: float | None
+    offset: float
+    maximize: bool = eqx.field(static=True)
+    noise: str | None = eqx.field(static=True)
+    timed: bool = eqx.field(static=True)
+    reevaluate: bool = eqx.field(static=True)
+    x64: bool = eqx.field(static=True)
+    encoded: bool = eqx.field(static=True)
+    name: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        space: Space,
+        *,
+        maximize: bool = False,
+        args: tuple[Any, ...] = (),
+        noise: str | None = None,
+        timed: bool = False,
+        reevaluate: bool = True,
+        optimum: float | None = None,
+        offset: float = 0.0,
+        x64: bool = False,
+        encoded: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if not callable(fn) or not isinstance(space, Space):
+            raise TypeError(
+                "Problem takes a function and then a space, as in "
+                f"Problem(f, evo.Real(-5, 5, shape=10)), not {describe(fn)} and {describe(space)}."
+            )
+        if not isinstance(args, tuple | list):
+            raise TypeError("Problem's args must be a tuple. For one argument, write args=(data,).")
+        if noise not in (None, "independent", "shared"):
+            raise ValueError(f"noise must be None, 'independent' or 'shared', not {noise!r}.")
+        if maximize not in (True, False):
+            raise TypeError(f"maximize must be True or False, not {maximize!r}.")
+        self.space, self.call = space, Bundle.of((fn, tuple(args)))
+        self.optimum = None if optimum is None else float(optimum)
+        self.offset = float(offset)
+        self.maximize, self.noise, self.timed = bool(maximize), noise, bool(timed)
+        self.reevaluate, self.encoded = bool(reevaluate), bool(encoded)
+        self.x64 = bool(x64 or space.x64 or any(map(_overflows_int32, self.call.arrays)))
+        self.name = describe(getattr(fn, "func", fn)) if name is None else str(name)
+
+    @property
+    def fn(self) -> Callable[..., Any]:
+        return self.call.open()[0]
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return self.call.open()[1]
+
+    def precision(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which JAX has the types that this problem needs."""
+        return jax.enable_x64(self.x64 or jax.config.jax_enable_x64)
+
+    def score(self, argument: Any, key: Any, generation: Any) -> Any:
+        """`fn` of `argument`, with its args and whichever of the others it takes."""
+        fn, args = self.call.open()
+        extras = {"key": key} if self.noise else {}
+        if self.timed:
+            extras["generation"] = generation
+        return fn(argument, *args, **extras)
+
+    def evaluate(self, solution: Any, *, key: Any = None, generation: int = 1) -> Any:
+        """The value of one solution, which may lie outside the bounds.
+
+        A noisy problem uses `key`, by default that of seed 0, and a timed one `generation`.
+        """
+        with self.precision():
+            argument = self.space.read(solution)
+            if self.encoded:
+                argument = self.space.encode(argument)
+            argument, problem = jax.tree.map(_on_device, (argument, self))
+            key = jax.random.key(0) if key is None else key
+            value = jnp.squeeze(jnp.asarray(problem.score(argument, key, jnp.int32(generation))))
+        if isinstance(value, jax.core.Tracer):
+            return value + self.offset if self.offset else value
+        return (np.asarray(value, np.float64) + self.offset if self.offset else np.asarray(value))[
+            ()
+        ]
+
+    def __repr__(self) -> str:
+        return f"Problem({self.name}, {self.space}{', maximize=True' if self.maximize else ''})"
+
+
+def _on_device(leaf: Any) -> Any:
+    return jnp.asarray(leaf) if eqx.is_array(leaf) or isinstance(leaf, float) else leaf
+
+
+def _overflows_int32(leaf: Any) -> bool:
+    is_wide = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.int64
+    return is_wide and bool((leaf.astype(np.int32) != leaf).any())

@@ -1,0 +1,57 @@
+"""When a run stops, and why."""
+
+import enum
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.engine.generation import Run, Search
+from evojax_core.kernels.costs import is_valid
+from evojax_core.kernels.counting import Count
+
+MOST_GENERATIONS = 2**31 - 2
+
+
+class Stop(enum.IntEnum):
+    """Why a run has stopped. Results give the name in lower case."""
+
+    RUNNING = 0
+    TARGET = 1
+    GENERATIONS = 2
+    EVALUATIONS = 3
+    STAGNATION = 4
+    CONVERGED = 5
+    FAILED = 6
+    SECONDS = 7
+    INTERRUPTED = 8
+
+
+class Limits(eqx.Module):
+    """The stopping rules as traced numbers. A rule that is off has a limit out of reach."""
+
+    generations: Any
+    evaluations: Count
+    target: Any
+    patience: Any
+    # The generation at which a run that has never had a valid value gives up.
+    hopeless: Any
+
+    def verdict(self, search: Search, run: Run) -> Array:
+        """The first rule that forbids another generation, or RUNNING."""
+        books = run.books
+        begun, found = books.generation > 0, is_valid(books.best.costs)
+        converged = search.now(books).converged(search.objective.space, run.memory)
+        rules = {
+            Stop.TARGET: begun & found & (books.best.costs <= self.target),
+            Stop.GENERATIONS: books.generation >= self.generations,
+            Stop.EVALUATIONS: (books.evaluations + search.demand(run)).exceeds(self.evaluations),
+            Stop.STAGNATION: books.generation - books.improved >= self.patience,
+            Stop.CONVERGED: False if converged is None else begun & converged,
+            Stop.FAILED: ~found & (books.generation >= self.hopeless),
+        }
+        verdict = jnp.int32(Stop.RUNNING)
+        for reason, applies in reversed(rules.items()):
+            verdict = jnp.where(applies, jnp.int32(reason), verdict)
+        return verdict

@@ -1,0 +1,147 @@
+"""A user's function as a program: traced afresh, checked, and identified by what it computes.
+
+JAX's caches know a function by its identity. They would miss a global that has changed since,
+and compile again for each new lambda. A program is known by its content instead, and the arrays
+that it closes over become inputs.
+"""
+
+import functools
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend import core
+
+from evojax_core.engine.problem import Problem
+from evojax_core.kernels.costs import cost_type, to_costs
+from evojax_core.kernels.threefry import as_key
+from evojax_core.settings import Bundle
+
+_UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError)
+
+
+class Program:
+    """The cost of one solution, given the problem's data."""
+
+    def __init__(self, jaxpr: core.Jaxpr, constants: int) -> None:
+        self._jaxpr, self._constants = jaxpr, constants
+        self.cost_type = np.dtype(jaxpr.outvars[0].aval.dtype)
+
+    def __call__(self, data: list[Any], solution: Any, key: Array, generation: Array) -> Array:
+        constants, args = data[: self._constants], data[self._constants :]
+        inputs = [*args, *Bundle.of(solution, eqx.is_array).arrays, key, generation]
+        return jax.core.eval_jaxpr(self._jaxpr, constants, *inputs)[0]
+
+    @functools.cached_property
+    def widest(self) -> int:
+        """The bytes in the largest array that one evaluation makes."""
+        avals = [
+            variable.aval
+            for jaxpr in _contents(self._jaxpr)
+            if isinstance(jaxpr, core.Jaxpr)
+            for equation in jaxpr.eqns
+            for variable in equation.outvars
+        ]
+        return max((a.size * a.dtype.itemsize for a in avals if hasattr(a, "dtype")), default=0)
+
+    @functools.cached_property
+    def _identity(self) -> tuple[str, str]:
+        arrays = [item for item in _contents(self._jaxpr) if not isinstance(item, core.Jaxpr)]
+        return str(self._jaxpr), digest(*arrays)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the program that is the same in every process."""
+        text, constants = self._identity
+        return digest(re.sub(r" at 0x[0-9a-f]+", "", text), constants)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._identity == other._identity
+
+
+def trace(problem: Problem) -> tuple[Program, list[Any]]:
+    """A problem's program, and the data to call it with."""
+    space = problem.space
+
+    def blank_argument() -> Any:
+        genome = jax.tree.map(lambda leaf: leaf[0], space.blank(1))
+        return genome if problem.encoded else space.decode(genome)
+
+    argument = eqx.filter_eval_shape(blank_argument)
+    shapes = Bundle.of(argument, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct))
+
+    def cost(args: Any, arrays: Any, key: Array, generation: Array) -> Array:
+        traced = eqx.tree_at(lambda p: p.call, problem, Bundle(args, problem.call.layout))
+        value = traced.score(shapes.open(arrays), key, generation)
+        return to_costs(_one_number(value, problem), problem.maximize)
+
+    key = jax.eval_shape(as_key, jax.ShapeDtypeStruct((2,), np.uint32))
+    try:
+        closed = jax.make_jaxpr(cost)(problem.call.arrays, shapes.arrays, key, np.int32(1))
+    except Exception as error:
+        cause = next((e for e in (error, error.__cause__) if isinstance(e, _UNTRACEABLE)), None)
+        if cause is None:
+            raise
+        raise TypeError(
+            f"JAX cannot trace the function {problem.name}: {str(cause).splitlines()[0]}\n"
+            "It is given abstract arrays, not numbers. Use jax.numpy in place of numpy and math, "
+            "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]."
+        ) from error
+    return Program(closed.jaxpr, len(closed.consts)), [*closed.consts, *problem.call.arrays]
+
+
+def digest(*items: Any) -> str:
+    """A hash of strings and arrays, by their content."""
+    hasher = hashlib.sha256()
+    for item in items:
+        array = np.asarray(plain(item), order="C")
+        hasher.update(f"{array.dtype}{array.shape}".encode())
+        hasher.update(array.reshape(-1).view(np.uint8).data)
+    return hasher.hexdigest()[:32]
+
+
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def plain(leaf: Any) -> Any:
+    """A leaf that NumPy can hold: a typed key gives its words."""
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
+
+
+def _one_number(value: Any, problem: Problem) -> Array:
+    if not eqx.is_array_like(value):
+        raise TypeError(f"The function {problem.name} must return a number, not {value!r}.")
+    array = jnp.asarray(value)
+    if array.size != 1:
+        raise ValueError(
+            f"The function {problem.name} must return one number for one solution, but it "
+            f"returned shape {array.shape}. It is given a single solution, never a population; "
+            "combine several terms with a sum or a mean."
+        )
+    return array.reshape(()).astype(cost_type(array.dtype))
+
+
+def _contents(item: Any) -> Iterator[Any]:
+    """Every jaxpr and constant within `item`. A printed jaxpr leaves out the values of arrays."""
+    if isinstance(item, core.ClosedJaxpr):
+        yield from item.consts
+        item = item.jaxpr
+    if isinstance(item, core.Jaxpr):
+        yield item
+        for equation in item.eqns:
+            yield from (atom.val for atom in equation.invars if isinstance(atom, core.Literal))
+            yield from _contents(list(equation.params.values()))
+        yield from (atom.val for atom in item.outvars if isinstance(atom, core.Literal))
+    elif isinstance(item, list | tuple):
+        for member in item:
+            yield from _contents(member)

@@ -1,0 +1,157 @@
+"""Sorting cells into groups that one compiled program can serve.
+
+Within a group, cells differ in numbers alone, or in which of its problems' programs they use.
+A *shelf* is the cells of a group that can also share a block: they use one program, and agree on
+the inputs that are too large to repeat for every run.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from evojax_core.engine.history import Recorder
+from evojax_core.engine.loop import Job
+from evojax_core.engine.objective import Variant
+from evojax_core.engine.tracing import digest, is_key
+from evojax_core.experiment.cells import Cell
+from evojax_core.experiment.programs import Structure
+from evojax_core.settings import Bundle
+
+T = TypeVar("T")
+
+_MOST_BYTES_TO_REPEAT = 1 << 16
+
+
+@dataclasses.dataclass(eq=False)
+class Shelf:
+    cells: list[Cell]
+    # For each leaf of the job, its one value or its values stacked by cell.
+    inputs: list[Any]
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    structure: Structure
+    # For each leaf of the job, whether each run of a block has its own.
+    batched: tuple[bool, ...]
+    shelves: list[Shelf]
+
+
+def make_groups(cells: list[Cell], recorder: Recorder, device: Any) -> list[Group]:
+    def structure(cell: Cell) -> Hashable:
+        return _structure(_job(cell, recorder), cell.x64), cell.search.objective.cost_type
+
+    groups = []
+    for members in _split(cells, structure):
+        with jax.enable_x64(members[0].x64):
+            groups.append(_make_group(members, recorder, device))
+    return groups
+
+
+def _make_group(cells: list[Cell], recorder: Recorder, device: Any) -> Group:
+    variants, slots = _share_slots(cells)
+    spare = [_filler(slot.like) for slot in slots]
+    numbers = {program: number for number, (program, _) in enumerate(variants)}
+
+    def job_of(cell: Cell) -> Job:
+        objective = cell.search.objective
+        chosen = numbers[objective.variants[0].program]
+        own = dict(zip(variants[chosen].slots, objective.data, strict=True))
+        data = tuple(own.get(index, filler) for index, filler in enumerate(spare))
+        return _job(cell, recorder, variants, data, chosen)
+
+    leaves = {cell: jax.tree.leaves(job_of(cell)) for cell in cells}
+    structure = _structure(job_of(cells[0]), cells[0].x64)
+    settings = list(zip(*leaves.values(), strict=True))[: -len(slots) - 1]
+    batched = (*map(_worth_batching, settings), *(slot.batched for slot in slots), False)
+
+    digests: dict[int, str] = {}
+
+    def shared_inputs(cell: Cell) -> Hashable:
+        shared = [leaf for leaf, own in zip(leaves[cell], batched, strict=True) if not own]
+        for leaf in shared:
+            if id(leaf) not in digests:
+                digests[id(leaf)] = digest(leaf)
+        return tuple(digests[id(leaf)] for leaf in shared)
+
+    def gathered(values: tuple[Any, ...], like: Any, own: bool) -> Any:
+        if own:
+            return np.stack(values).astype(like.dtype)
+        value = values[0] if isinstance(values[0], jax.Array) else np.asarray(values[0], like.dtype)
+        large = value.nbytes > _MOST_BYTES_TO_REPEAT
+        return jax.device_put(value, device) if large or isinstance(value, jax.Array) else value
+
+    shelves = []
+    for members in _split(cells, shared_inputs) if len(cells) > 1 else [cells]:
+        columns = zip(*(leaves[cell] for cell in members), strict=True)
+        shelves.append(Shelf(members, list(map(gathered, columns, structure.leaves, batched))))
+    return Group(structure, batched, shelves)
+
+
+class _Slot(NamedTuple):
+    like: jax.ShapeDtypeStruct
+    batched: bool
+    occurrence: int
+
+
+def _share_slots(cells: list[Cell]) -> tuple[tuple[Variant, ...], list[_Slot]]:
+    """The cells' programs, with inputs laid over each other so that a call has few arguments."""
+    slots: dict[_Slot, int] = {}
+    variants = []
+    for members in _split(cells, lambda cell: cell.search.objective.variants):
+        seen: Counter[Hashable] = Counter()
+        indices = []
+        for values in zip(*(cell.search.objective.data for cell in members), strict=True):
+            kind = _like(values[0]), _worth_batching(values)
+            seen[kind] += 1
+            indices.append(slots.setdefault(_Slot(*kind, seen[kind]), len(slots)))
+        variants.append(Variant(members[0].search.objective.variants[0].program, tuple(indices)))
+    return tuple(variants), list(slots)
+
+
+def _job(
+    cell: Cell,
+    recorder: Recorder,
+    variants: tuple[Variant, ...] = (),
+    data: tuple[Any, ...] = (),
+    chosen: int = 0,
+) -> Job:
+    objective = dataclasses.replace(cell.search.objective, data=(), chosen=None, variants=variants)
+    bare = Bundle.of(dataclasses.replace(cell.search, objective=objective))
+    return Job(bare, cell.limits, data, np.int32(chosen), recorder)
+
+
+def _structure(job: Job, x64: bool) -> Structure:
+    leaves, tree = jax.tree.flatten(job)
+    with jax.enable_x64(x64):
+        return Structure(tree, tuple(map(_like, leaves)), x64)
+
+
+def _like(leaf: Any) -> jax.ShapeDtypeStruct:
+    traced = jax.typeof(leaf)
+    return jax.ShapeDtypeStruct(traced.shape, traced.dtype)
+
+
+def _filler(like: jax.ShapeDtypeStruct) -> Any:
+    if is_key(like):
+        return jax.numpy.zeros(like.shape, like.dtype)
+    return np.zeros(like.shape, like.dtype)
+
+
+def _worth_batching(values: tuple[Any, ...]) -> bool:
+    """Whether a leaf's values differ from cell to cell, and are small."""
+    first = values[0]
+    if is_key(first) or getattr(first, "nbytes", 0) > _MOST_BYTES_TO_REPEAT:
+        return False
+    return any(value is not first and not np.array_equal(value, first) for value in values)
+
+
+def _split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return list(parts.values())

@@ -1,0 +1,116 @@
+"""Compiled chunk programs, kept by structure so that new numbers never compile again."""
+
+import contextlib
+import functools
+import re
+import threading
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from evojax_core.engine.loop import Job, Progress, run_chunk
+from evojax_core.engine.tracing import is_key, plain
+
+# On JAX 0.10 two LAPACK calls at once can take all of XLA's CPU threads, and then wait for each
+# other for good. Any foreign call might do the same, so programs that make one take turns.
+_FOREIGN_CALLS = threading.Lock()
+_HARMLESS_CALLS = {"mhlo.topk", "Sharding"}
+
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+class Structure(NamedTuple):
+    """All of a job that its program depends on."""
+
+    tree: Any
+    # For each leaf, its shape and dtype in one run.
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+    x64: bool
+
+
+class Layout:
+    """The shapes of what one run keeps."""
+
+    def __init__(self, structure: Structure) -> None:
+        job: Job = structure.tree.unflatten(structure.leaves)
+
+        def begin(job: Job, key: jax.Array) -> Any:
+            search = job.search
+            run = search.begin(key)
+            self.record_type = job.recorder.record_type(search, run)
+            return run, search.now(run.books).mean(search.objective.space, run.memory)
+
+        with jax.enable_x64(structure.x64):
+            run, mean = jax.eval_shape(begin, job, jax.ShapeDtypeStruct((2,), np.uint32))
+        words = self.record_type.itemsize // 4
+        history = jax.ShapeDtypeStruct((job.recorder.slots + 1, words), np.uint32)
+        self.progress: Any = Progress(run, history, mean, jax.ShapeDtypeStruct((), np.int32))
+        self.typed, self.tree = jax.tree.flatten(self.progress)
+        self.leaves = [jax.eval_shape(plain, leaf) if is_key(leaf) else leaf for leaf in self.typed]
+
+
+class ChunkProgram:
+    """`run_chunk` for a block of `lanes` runs, on flat lists of NumPy arrays."""
+
+    def __init__(
+        self, structure: Structure, batched: tuple[bool, ...], lanes: int, device: Any
+    ) -> None:
+        self.device, self.x64 = device, structure.x64
+        # Seconds a generation, as last measured.
+        self.pace: float | None = None
+        self._compiling = threading.Lock()
+        self._executable: Any = None
+        layout = layout_of(structure)
+        axes = structure.tree.unflatten([0 if varies else None for varies in batched])
+
+        def chunk(inputs: list[Any], state: list[Any], present: Any, generations: Any) -> Any:
+            typed = [
+                jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf
+                for leaf, like in zip(state, layout.typed, strict=True)
+            ]
+            job, progress = structure.tree.unflatten(inputs), layout.tree.unflatten(typed)
+            progress, made = run_chunk(job, axes, progress, present, generations)
+            return [plain(leaf) for leaf in jax.tree.leaves(progress)], made
+
+        def on_device(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
+            shape = (lanes, *like.shape) if varies else like.shape
+            sharding = jax.sharding.SingleDeviceSharding(device)
+            return jax.ShapeDtypeStruct(shape, like.dtype, sharding=sharding)
+
+        with jax.enable_x64(self.x64):
+            self._lowered = jax.jit(chunk).lower(
+                list(map(on_device, structure.leaves, batched)),
+                list(map(on_device, layout.leaves)),
+                on_device(np.bool(True)),
+                on_device(np.int32(1), varies=False),
+            )
+        calls = set(re.findall(r"custom_call @([\w.$]+)", self._lowered.as_text()))
+        self._turn = _FOREIGN_CALLS if calls - _HARMLESS_CALLS else contextlib.nullcontext()
+
+    def compile(self) -> None:
+        with self._compiling:
+            if self._executable is None:
+                options = _CPU_OPTIONS if self.device.platform == "cpu" else None
+                self._executable = self._lowered.compile(options)
+                del self._lowered
+
+    def __call__(
+        self, inputs: list[Any], state: list[np.ndarray], present: np.ndarray, generations: int
+    ) -> tuple[list[np.ndarray], int]:
+        with self._turn, jax.enable_x64(self.x64):
+            state, made = self._executable(inputs, state, present, np.int32(generations))
+            return [np.asarray(leaf) for leaf in state], int(np.asarray(made))
+
+
+@functools.lru_cache(maxsize=128)
+def layout_of(structure: Structure) -> Layout:
+    return Layout(structure)
+
+
+@functools.lru_cache(maxsize=128)
+def program_of(
+    structure: Structure, batched: tuple[bool, ...], lanes: int, device: Hashable
+) -> ChunkProgram:
+    return ChunkProgram(structure, batched, lanes, device)

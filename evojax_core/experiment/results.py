@@ -1,0 +1,146 @@
+"""What `run` returns. All numbers are NumPy, in the user's own sign."""
+
+import dataclasses
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclasses.dataclass(frozen=True)
+class Best:
+    """The best solution ever evaluated. If no evaluation was valid, `found` is false and the value NaN."""
+
+    solution: Any
+    value: Any
+    found: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Members:
+    """The final population. A failed evaluation has the value NaN."""
+
+    solutions: Any
+    values: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """Records along the last axis, at the `generations` that all runs share.
+
+    Attributes:
+        generations: The generation of each record.
+        evaluations: The evaluations used by then.
+        best: The best value so far.
+        mean: The population's mean value, failed evaluations aside.
+        diversity: The mean distance between two members, a gene, estimated from 32 pairs.
+        step_size: The mean step size, or None if the method has none.
+        metrics: Your own metrics by name. `history[name]` gives any of these records.
+    """
+
+    generations: np.ndarray
+    evaluations: np.ndarray
+    best: np.ndarray
+    mean: np.ndarray
+    diversity: np.ndarray
+    step_size: np.ndarray | None
+    metrics: dict[str, np.ndarray]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        records = {key: value for key, value in vars(self).items() if isinstance(value, np.ndarray)}
+        records |= self.metrics
+        if name not in records:
+            raise KeyError(f"The history holds {', '.join(records)}, but not {name!r}.")
+        return records[name]
+
+    def __repr__(self) -> str:
+        return f"History({len(self.generations)} records up to generation {self.generations[-1]})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """The outcome of one run. With `runs`, each field of it has a leading axis of runs.
+
+    Attributes:
+        best: `solution`, `value` and `found`.
+        evaluations, generations, failures: What the run used, and how many evaluations failed.
+        stop_reason: "target", "generations", "evaluations", "stagnation", "converged", "seconds",
+            "interrupted", or "failed" if no evaluation was ever valid.
+        hitting_time: The very evaluation that first met the target, or NaN. None without a target.
+        population: The final `solutions` and their `values`.
+        mean: The centre of the search distribution, for methods that have one.
+    """
+
+    algorithm: str
+    problem: str
+    maximize: bool
+    runs: int | None
+    best: Best
+    evaluations: Any
+    generations: Any
+    failures: Any
+    stop_reason: Any
+    hitting_time: Any
+    history: History
+    population: Members
+    mean: Any
+
+    def plot(
+        self, record: str = "best", *, x: str = "evaluations", ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a record of the history: its median over runs, with quartiles and extremes."""
+        from evojax_core.analysis.plots import convergence
+
+        values = np.atleast_2d(self.history[record])
+        steps = np.median(np.atleast_2d(self.history[x]), axis=0)
+        ax = convergence(steps, values, label=self.algorithm, ax=ax)
+        ylabel = f"{record} value" if record in ("best", "mean") else record.replace("_", " ")
+        ax.set(xlabel=x, ylabel=ylabel, title=self.problem)
+        return ax
+
+    def __repr__(self) -> str:
+        runs = "" if self.runs is None else f", {self.runs:,} runs"
+        reasons = Counter(np.atleast_1d(self.stop_reason).tolist()).most_common()
+        lines = {
+            "best value": self._values(),
+            "solution": self._solution(),
+            "evaluations": _span(self.evaluations),
+            "failures": _span(self.failures) if np.any(self.failures) else None,
+            "generations": _span(self.generations),
+            "stopped by": ", ".join(f"{name} ({n:,})" if runs else name for name, n in reasons),
+        }
+        title = f"Result of {self.algorithm} on {self.problem}{runs}"
+        return "\n".join([title, *(f"  {key:<12} {text}" for key, text in lines.items() if text)])
+
+    def _values(self) -> str:
+        values = np.atleast_1d(self.best.value)[np.atleast_1d(self.best.found)]
+        if not values.size:
+            return "none: no evaluation gave a valid value"
+        if self.runs is None:
+            return _number(values[0])
+        best, worst = (
+            (values.max(), values.min()) if self.maximize else (values.min(), values.max())
+        )
+        missing = f"; {self.runs - values.size} runs found none" if values.size < self.runs else ""
+        return f"median {_number(np.median(values))}, best {_number(best)}, worst {_number(worst)}{missing}"
+
+    def _solution(self) -> str | None:
+        if self.runs is not None or not self.best.found:
+            return None
+        with np.printoptions(precision=5, threshold=12, linewidth=200, legacy="1.25"):
+            text = " ".join(str(self.best.solution).split())
+        return text if len(text) <= 160 else text[:157] + "..."
+
+
+def _number(value: Any) -> str:
+    return (
+        str(value) if value.dtype.kind == "i" else f"{value:.{6 if value.itemsize == 4 else 12}g}"
+    )
+
+
+def _span(counts: Any) -> str:
+    low, high = np.min(counts), np.max(counts)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"

@@ -1,0 +1,1 @@
+"""Tuned array code, written once: random draws, ordering, packed bits and long counts."""

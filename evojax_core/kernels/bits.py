@@ -1,0 +1,109 @@
+"""Bit strings packed into uint32 words: bit i is bit i % 32 of word i // 32."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.kernels import random
+from evojax_core.kernels.control import max_over_runs, unfused
+
+WORD = 32
+_PLACES = np.arange(WORD, dtype=np.uint32)
+_ONES = np.uint32(0xFFFFFFFF)
+
+# A word holds six 5-bit positions. At a rate of 1/2, more than 60 hits has probability 1e-11.
+_HITS_PER_ROUND = 6
+_ROUNDS = 10
+_HITS = np.arange(1, _ROUNDS * _HITS_PER_ROUND + 1, dtype=np.float32).reshape(_ROUNDS, -1)
+_LOG_FACTORIALS = np.cumsum(np.log(_HITS, dtype=np.float64)).astype(np.float32).reshape(_ROUNDS, -1)
+
+
+def word_count(bits: int) -> int:
+    return -(-bits // WORD)
+
+
+def pack(bits: Any) -> Any:
+    """Booleans along the last axis as words, in NumPy or JAX. Spare bits are 0."""
+    xp = bits.__array_namespace__()
+    *batch, size = bits.shape
+    padded = xp.pad(bits, [(0, 0)] * len(batch) + [(0, -size % WORD)])
+    grouped = padded.reshape(*batch, word_count(size), WORD).astype(np.uint32)
+    return (grouped << _PLACES).sum(axis=-1, dtype=np.uint32)
+
+
+def unpack(words: Any, size: int) -> Any:
+    """The first `size` bits along the last axis as booleans, in NumPy or JAX."""
+    if isinstance(words, np.ndarray):
+        octets = np.ascontiguousarray(words, "<u4").view(np.uint8)
+        return np.unpackbits(octets, axis=-1, count=size, bitorder="little").view(bool)
+    bits = lax.platform_dependent(words, cpu=lambda w: unfused(_spread, w), default=_spread)
+    return bits.reshape(*words.shape[:-1], words.shape[-1] * WORD)[..., :size]
+
+
+def _spread(words: Array) -> Array:
+    return (words[..., None] & (np.uint32(1) << _PLACES)) != 0
+
+
+def head_mask(sites: Any, size: int) -> Array:
+    """For each site k, the string of `size` bits whose first k are set."""
+    starts = np.arange(word_count(size), dtype=np.int32) * WORD
+    inside = jnp.clip(jnp.asarray(sites, jnp.int32)[..., None] - starts, 0, WORD)
+    return ~lax.shift_left(jnp.full(inside.shape, _ONES), inside.astype(jnp.uint32))
+
+
+def count_ones(words: Array) -> Array:
+    return lax.population_count(words).astype(jnp.int32).sum(axis=-1, dtype=jnp.int32)
+
+
+def coin_flips(key: Array, shape: random.Shape, rate: Any = None) -> Array:
+    """Booleans that are true with probability `rate`. A fair coin, the default, costs one bit."""
+    size = math.prod(shape)
+    packed = (word_count(size),)
+    words = random.words(key, packed) if rate is None else biased_words(key, packed, rate)
+    return unpack(words, size).reshape(shape)
+
+
+def biased_words(key: Array, shape: random.Shape, rate: Any) -> Array:
+    """Words whose bits are set independently with probability `rate`.
+
+    Throwing a Poisson(-32 ln(1 - rate)) number of darts at a word's 32 places hits each one
+    independently with exactly that probability. So a low rate costs two random words for 32
+    bits, and the worst case, a rate of 1/2, costs eleven.
+    """
+    rate = jnp.asarray(rate)
+    rarer = jnp.minimum(rate, 1 - rate).astype(jnp.float32)
+    words = _throw_darts(key, -WORD * jnp.log1p(-rarer), math.prod(shape)).reshape(shape)
+    return jnp.where(rate > 0.5, ~words, words)
+
+
+@jax.jit(static_argnums=2)
+def _throw_darts(key: Array, mean: Array, size: int) -> Array:
+    levels, positions = random.words(key, (2, size))
+    # Enough rounds that the chance of needing another dart is below 2^-32.
+    needed = jnp.minimum((mean + 6.2 * jnp.sqrt(mean) + 3.6) // _HITS_PER_ROUND + 1, _ROUNDS)
+    needed = needed.astype(jnp.int32)
+
+    def throw(index: Any, positions: Array, hit: Array, tail: Array) -> tuple[Array, Array]:
+        hits, log_factorials = jnp.asarray(_HITS)[index], jnp.asarray(_LOG_FACTORIALS)[index]
+        chances = jnp.where(
+            index < needed, jnp.exp(hits * jnp.log(mean) - mean - log_factorials), 0
+        )
+        # Summed from the far end, P(count >= k) keeps its precision however small it is.
+        tails = tail + jnp.triu(jnp.tile(chances, (_HITS_PER_ROUND, 1))).sum(axis=1)
+        thresholds = jnp.minimum(tails * 2.0**32, 2.0**32 - 256).astype(jnp.uint32)
+        for dart in range(_HITS_PER_ROUND):
+            place = (positions >> (5 * dart)) & np.uint32(WORD - 1)
+            hit = hit | ((levels < thresholds[dart]).astype(jnp.uint32) << place)
+        return hit, tails[0]
+
+    def later_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        index, hit, tail = carry
+        return index - 1, *throw(index, random.words(key, (size,), stream=index), hit, tail)
+
+    start = (max_over_runs(needed) - 1, jnp.zeros_like(levels), jnp.zeros_like(mean))
+    _, hit, tail = lax.while_loop(lambda carry: carry[0] > 0, later_round, start)
+    return throw(0, positions, hit, tail)[0]

@@ -1,0 +1,26 @@
+"""Recombining parents. `crossover(key, mothers, fathers)` gives two arrays of children."""
+
+from evojax_core.operators.crossover.base import Crossover, Custom, PerPart
+from evojax_core.operators.crossover.masks import MPoint, OnePoint, TwoPoint, Uniform, cut
+from evojax_core.operators.crossover.numeric import SBX, Blend, Intermediate
+from evojax_core.operators.crossover.orders import Cycle, Order, PartiallyMapped
+from evojax_core.operators.crossover.pooled import GlobalDiscrete, GlobalIntermediate
+
+__all__ = [
+    "SBX",
+    "Blend",
+    "Crossover",
+    "Custom",
+    "Cycle",
+    "GlobalDiscrete",
+    "GlobalIntermediate",
+    "Intermediate",
+    "MPoint",
+    "OnePoint",
+    "Order",
+    "PartiallyMapped",
+    "PerPart",
+    "TwoPoint",
+    "Uniform",
+    "cut",
+]

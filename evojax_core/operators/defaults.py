@@ -1,0 +1,100 @@
+"""From what a user gave for an operator to one that fits the space."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from evojax_core.operators import crossover as crossovers
+from evojax_core.operators import mutation as mutations
+from evojax_core.operators.base import Variation
+from evojax_core.operators.crossover import Crossover
+from evojax_core.operators.mutation import Mutation
+from evojax_core.settings import Part, checked_field
+from evojax_core.spaces import BitString, Mixed, Numeric, Permutation, Sequence, Space
+
+# An operator, a plain function, a dict of them for a Mixed space, None for none, or AUTO.
+Choice: TypeAlias = Any
+Default: TypeAlias = Callable[[Space], Variation | None]
+
+
+class Auto(Part):
+    """Stands for the operator that suits the space."""
+
+
+AUTO = Auto()
+
+
+def default_crossover(space: Space) -> Crossover | None:
+    if isinstance(space, Numeric):
+        return crossovers.Blend()
+    if isinstance(space, Sequence):
+        return crossovers.Uniform()
+    return crossovers.Order(rate=0.3) if isinstance(space, Permutation) else None
+
+
+def default_mutation(space: Space) -> Mutation:
+    if isinstance(space, Numeric):
+        return mutations.Multiscale()
+    if isinstance(space, BitString):
+        return mutations.BitFlip()
+    if isinstance(space, Sequence):
+        return mutations.Resample()
+    if isinstance(space, Permutation):
+        return mutations.Invert()
+    raise TypeError(f"There is no default mutation for {space}. Pass one as `mutation=`.")
+
+
+def operator_field(family: type[Variation], **options: Any) -> Any:
+    """A field of an algorithm that holds a `Choice`."""
+
+    def normalise(choice: Choice, name: str) -> Choice:
+        return _checked(choice, family, name)
+
+    return checked_field(AUTO, normalise, **options)
+
+
+def _checked(choice: Choice, family: type[Variation], name: str) -> Choice:
+    """`choice` with plain functions made into operators, or an error if it is nothing usable."""
+    if choice is None or isinstance(choice, Auto | family):
+        return choice
+    if isinstance(choice, Mapping):
+        return {
+            part: _checked(item, family, f"{name} for {part!r}") for part, item in choice.items()
+        }
+    if callable(choice) and not isinstance(choice, type | Part):
+        custom = crossovers.Custom if family is Crossover else mutations.Custom
+        return custom(function=choice)
+    module = family.__name__.lower()
+    hint = f" Call it: {choice.__name__}()." if isinstance(choice, type) else ""
+    raise TypeError(f"{name} must be an operator from evo.{module}, or None, not {choice!r}.{hint}")
+
+
+def resolve(choice: Choice, space: Space, family: type[Variation], default: Default) -> Any:
+    """The operator that `choice` means on `space`, or None."""
+    if choice is None:
+        return None
+    if isinstance(space, Mixed) and (isinstance(choice, Auto | dict) or choice.fits != (Space,)):
+        return _per_part(choice, space, family, default)
+    if isinstance(choice, dict):
+        raise TypeError(f"A dict of operators needs a Mixed space, not {space}.")
+    operator = default(space) if isinstance(choice, Auto) else choice
+    return None if operator is None else operator.fitted(space)
+
+
+def _per_part(choice: Choice, space: Mixed, family: type[Variation], default: Default) -> Variation:
+    choices = choice if isinstance(choice, dict) else dict.fromkeys(space.parts, choice)
+    if unknown := set(choices) - set(space.parts):
+        raise ValueError(f"{sorted(unknown)} are not among the space's parts, {list(space.parts)}.")
+    parts = {}
+    for name, part in space.parts.items():
+        given = choices.get(name, AUTO)
+        try:
+            operator = resolve(given, part, family, default)
+        except TypeError as error:
+            example = f"{{{name!r}: ...}}"
+            raise TypeError(f"{error} A dict such as {example} sets one part at a time.") from None
+        is_default = isinstance(given, Auto) and isinstance(operator, Mutation)
+        if is_default and operator.first_steps(part, 1) is None:
+            # A default changes about one gene of its part; together they should change about one.
+            operator = operator.replace(child_rate=part.size / space.size)
+        parts[name] = operator
+    return crossovers.PerPart(parts=parts) if family is Crossover else mutations.PerPart(parts)

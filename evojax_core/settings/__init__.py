@@ -1,0 +1,33 @@
+"""How parts declare their settings: what is checked, what is traced and what is compiled in."""
+
+from evojax_core.settings.bundle import Bundle
+from evojax_core.settings.fields import (
+    Number,
+    Schedule,
+    checked_field,
+    choice,
+    count,
+    flag,
+    number,
+    part,
+    positive,
+    probability,
+    whole_number,
+)
+from evojax_core.settings.base import Part
+
+__all__ = [
+    "Bundle",
+    "Number",
+    "Part",
+    "Schedule",
+    "checked_field",
+    "choice",
+    "count",
+    "flag",
+    "number",
+    "part",
+    "positive",
+    "probability",
+    "whole_number",
+]

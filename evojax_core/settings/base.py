@@ -1,0 +1,54 @@
+"""The base of every space, operator, schedule and algorithm."""
+
+import copy
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+
+
+class Part(eqx.Module):
+    """An immutable pytree that checks its settings and prints as the call that made it."""
+
+    def __check_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if "normalise" in field.metadata:
+                name = f"{type(self).__name__}'s {field.name}"
+                value = field.metadata["normalise"](getattr(self, field.name), name)
+                object.__setattr__(self, field.name, value)
+        self.check()
+
+    def check(self) -> None:
+        """Raise an error if the settings, each valid alone, do not go together."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. The new values are not checked."""
+        changed = copy.copy(self)
+        for name, value in changes.items():
+            object.__setattr__(changed, name, value)
+        return changed
+
+    def __repr__(self) -> str:
+        shown = []
+        for field in dataclasses.fields(self):
+            text = describe(getattr(self, field.name))
+            if field.repr and text != describe(field.metadata.get("default", field.default)):
+                shown.append(f"{field.name}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def describe(value: Any) -> str:
+    """A short text for a setting, the same in every process."""
+    if isinstance(value, Part | jax.core.Tracer):
+        return repr(value)
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if value.size > 6:
+            return f"<array of shape {value.shape}>"
+        return repr(value.tolist())
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {describe(item)}" for key, item in value.items()) + "}"
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
+    return repr(value)

@@ -1,0 +1,52 @@
+"""Any Python object as a pytree that `jax.jit` accepts."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def _is_traced(leaf: Any) -> bool:
+    """Numeric arrays and floats are data. Python ints often set shapes, so they are not."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind not in "OSUMm"
+    return isinstance(leaf, jax.Array | float)
+
+
+class _Fixed:
+    """A static leaf. It equals another only if their types match, since 1 == True."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        hashable = isinstance(value, Hashable)
+        self.identity = (type(value), value if hashable else id(value))
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Fixed) and self.identity == other.identity
+
+
+class Bundle(eqx.Module, Generic[T]):
+    """A pytree split into its arrays, which are traced, and everything else, which is static."""
+
+    arrays: tuple[Any, ...]
+    layout: tuple[Any, tuple[_Fixed | None, ...]] = eqx.field(static=True)
+
+    @staticmethod
+    def of(tree: T, is_traced: Callable[[Any], bool] = _is_traced) -> "Bundle[T]":
+        leaves, structure = jax.tree.flatten(tree)
+        fixed = tuple(None if is_traced(leaf) else _Fixed(leaf) for leaf in leaves)
+        arrays = tuple(leaf for leaf, slot in zip(leaves, fixed, strict=True) if slot is None)
+        return Bundle(arrays, (structure, fixed))
+
+    def open(self, arrays: Any = None) -> T:
+        """The tree again, with its own arrays or with others in their places."""
+        structure, fixed = self.layout
+        supply = iter(self.arrays if arrays is None else arrays)
+        return structure.unflatten(next(supply) if slot is None else slot.value for slot in fixed)

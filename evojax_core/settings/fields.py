@@ -1,0 +1,142 @@
+"""Fields for parts. What sets a shape or chooses code is static; every other number is traced."""
+
+import abc
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from evojax_core.settings.base import Part
+
+# A float, an array or a schedule as given; an array by the time an algorithm reads it.
+Number: TypeAlias = Any
+
+
+class Schedule(Part):
+    """A setting that changes as a run goes on. It can stand wherever a traced number can."""
+
+    @abc.abstractmethod
+    def at(self, elapsed: Any, evaluations: Any) -> Any:
+        """The value after `elapsed` generations, which have used `evaluations`."""
+
+    def extremes(self) -> tuple[Any, ...]:
+        """The values that the setting's own limits are checked against."""
+        return ()
+
+
+class FunctionSchedule(Schedule):
+    """Any function of the generations elapsed, such as an optax schedule."""
+
+    function: Callable[[Any], Any] = eqx.field(static=True)
+
+    def at(self, elapsed: Any, evaluations: Any) -> Any:
+        return self.function(elapsed)
+
+
+def checked_field(default: Any, normalise: Callable[[Any, str], Any], **options: Any) -> Any:
+    """A field whose value `Part` passes through `normalise(value, name)`."""
+    metadata = {"normalise": normalise, "default": default}
+    if isinstance(default, Part):
+        return eqx.field(default_factory=lambda: default, metadata=metadata, **options)
+    return eqx.field(default=default, metadata=metadata, **options)
+
+
+def number(
+    default: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    above: bool = False,
+    vector: bool = False,
+    **options: Any,
+) -> Any:
+    """A traced number from `low` (left out if `above`) to `high`; None if that is the default.
+
+    It is kept as float64, so that `1`, `1.0` and `np.float32(1)` share one compilation.
+    """
+    if high < math.inf:
+        wanted = f"above {low:g} and at most {high:g}" if above else f"between {low:g} and {high:g}"
+    else:
+        wanted = "finite" if low == -math.inf else f"{'above' if above else 'at least'} {low:g}"
+
+    def normalise(value: Any, name: str) -> Any:
+        if isinstance(value, jax.core.Tracer) or (value is None and default is None):
+            return value
+        if isinstance(value, Schedule):
+            for extreme in value.extremes():
+                normalise(extreme, name)
+            return value
+        if callable(value):
+            return FunctionSchedule(value)
+        array = np.asarray(value)
+        if array.dtype.kind not in "iuf" or (array.ndim and not vector):
+            hint = " To try several values, use evo.grid." if array.ndim else ""
+            raise TypeError(f"{name} must be a number, not {value!r}.{hint}")
+        inside = np.isfinite(array) & (array > low if above else array >= low) & (array <= high)
+        if not inside.all():
+            raise ValueError(f"{name} must be {wanted}, not {value}.")
+        return array.astype(np.float64)
+
+    return checked_field(default, normalise, **options)
+
+
+def probability(default: Any, **options: Any) -> Any:
+    return number(default, 0, 1, **options)
+
+
+def positive(default: Any, **options: Any) -> Any:
+    return number(default, 0, above=True, **options)
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """`value` as an int. A float such as 1e5 is accepted if it is whole."""
+    if isinstance(value, np.ndarray | jax.Array) and value.shape == ():
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return math.floor(value)
+
+
+def count(default: Any, least: int = 1, **options: Any) -> Any:
+    """A static whole number; None if that is the default."""
+
+    def normalise(value: Any, name: str) -> int | None:
+        return None if value is None and default is None else whole_number(value, name, least)
+
+    return checked_field(default, normalise, static=True, **options)
+
+
+def choice(default: Any, *others: Any, **options: Any) -> Any:
+    """A static pick from a few values, of which the first is the default."""
+    allowed = (default, *others)
+
+    def normalise(value: Any, name: str) -> Any:
+        if value not in allowed:
+            raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+        return allowed[allowed.index(value)]
+
+    return checked_field(default, normalise, static=True, **options)
+
+
+def flag(default: bool, **options: Any) -> Any:
+    return choice(default, not default, **options)
+
+
+def part(default: Any, kind: type, **options: Any) -> Any:
+    """Another part, of the given kind."""
+
+    def normalise(value: Any, name: str) -> Any:
+        if not isinstance(value, kind):
+            hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
+            raise TypeError(
+                f"{name} must be a {kind.__name__} such as {default}, not {value!r}.{hint}"
+            )
+        return value
+
+    return checked_field(default, normalise, **options)

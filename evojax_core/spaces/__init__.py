@@ -1,0 +1,26 @@
+"""What a solution is: how to sample, decode, encode and repair one."""
+
+from evojax_core.spaces.base import Genomes, Sequence, Space
+from evojax_core.spaces.bits import BinaryCoded, Bits, BitString
+from evojax_core.spaces.categorical import Categorical
+from evojax_core.spaces.mixed import Mixed
+from evojax_core.spaces.numeric import Continuous, Integer, Numeric, Real
+from evojax_core.spaces.permutation import Permutation
+from evojax_core.spaces.weights import Weights
+
+__all__ = [
+    "BinaryCoded",
+    "BitString",
+    "Bits",
+    "Categorical",
+    "Continuous",
+    "Genomes",
+    "Integer",
+    "Mixed",
+    "Numeric",
+    "Permutation",
+    "Real",
+    "Sequence",
+    "Space",
+    "Weights",
+]

@@ -1,0 +1,118 @@
+"""Choices that have no order."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.kernels import random
+from evojax_core.settings import Bundle
+from evojax_core.spaces.base import Genomes, Sequence, as_shape, flatten
+
+
+class Categorical(Sequence):
+    """One of `options`, or an array of such choices if `shape` is given.
+
+    Results hold the options themselves. So does a traced function's solution if all options are
+    numbers; otherwise it holds their indices, ready for `lax.switch` or a table.
+    """
+
+    options: Bundle[list[Any]] = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, options: Iterable[Any], shape: Any = ()) -> None:
+        if isinstance(options, str | set | frozenset) or not isinstance(options, Iterable):
+            raise TypeError(f"Categorical takes a list of options, not {options!r}.")
+        listed = list(options.tolist() if isinstance(options, np.ndarray | jax.Array) else options)
+        if not listed:
+            raise ValueError("Categorical needs at least one option.")
+        self.options = Bundle.of(listed, is_traced=lambda _: False)
+        self.shape = as_shape(shape, "Categorical")
+
+    @property
+    def option_count(self) -> int:
+        return len(self.options.open())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def x64(self) -> bool:
+        """True if 32 bits would overflow an option, or merge two."""
+        table = self._table()
+        if table.dtype.kind not in "iuf":
+            return False
+        with np.errstate(over="ignore"):
+            narrow = table.astype(np.float32 if table.dtype.kind == "f" else np.int32)
+        kept = np.allclose(narrow, table, rtol=1e-7, atol=0)
+        return not kept or len(set(narrow)) < len(set(table))
+
+    def blank(self, count: int) -> Genomes:
+        return jnp.zeros((count, self.size), np.int32)
+
+    def sample(self, key: Array, count: int) -> Genomes:
+        return random.indices(key, (count, self.size), self.option_count)
+
+    def repair(self, genomes: Genomes) -> Genomes:
+        return jnp.clip(genomes, 0, self.option_count - 1)
+
+    def decode(self, genomes: Genomes) -> Any:
+        return jnp.asarray(self._traced_table())[self._shaped(genomes)]
+
+    def encode(self, solutions: Any) -> Genomes:
+        table = jnp.asarray(self._traced_table())
+        matches = flatten(jnp.asarray(solutions, table.dtype), self.shape)[..., None] == table
+        return matches.argmax(axis=-1).astype(jnp.int32)
+
+    def present(self, genomes: Genomes) -> Any:
+        return self._table()[self._shaped(genomes)]
+
+    def read(self, solution: Any) -> Any:
+        if isinstance(solution, jax.core.Tracer):
+            return solution
+        return self.decode(self.admit(solution))
+
+    def admit(self, solution: Any) -> Genomes:
+        choices = [solution]
+        for size in self.shape:
+            if any(not hasattr(row, "__len__") or len(row) != size for row in choices):
+                raise ValueError(f"a solution of this space has shape {self.shape}")
+            choices = [choice for row in choices for choice in row]
+        return np.array([self._index(choice) for choice in choices], np.int32)
+
+    def _index(self, choice: Any) -> int:
+        if isinstance(choice, np.ndarray | jax.Array) and choice.shape == ():
+            choice = np.asarray(choice)[()]
+        options = self.options.open()
+        for index, option in enumerate(options):
+            if option is choice or np.array_equal(option == choice, True):
+                return index
+        raise ValueError(f"{choice!r} is not one of the options {options}")
+
+    def _shaped(self, genomes: Genomes) -> Any:
+        return genomes.reshape(genomes.shape[:-1] + self.shape)
+
+    def _table(self) -> np.ndarray:
+        options = self.options.open()
+        for kind in (numbers.Real, str):
+            if all(isinstance(option, kind) for option in options):
+                return np.array(options)
+        return np.fromiter(options, object)
+
+    def _traced_table(self) -> np.ndarray:
+        table = self._table()
+        return table if table.dtype.kind in "biuf" else np.arange(len(table), dtype=np.int32)
+
+    def __repr__(self) -> str:
+        names = [
+            getattr(option, "__name__", None) or repr(option) for option in self.options.open()
+        ]
+        shape = f", shape={self.shape}" if self.shape else ""
+        return f"Categorical([{', '.join(names)}]{shape})"

@@ -1,0 +1,51 @@
+"""Orderings."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.kernels import random
+from evojax_core.settings import whole_number
+from evojax_core.spaces.base import Genomes, Space, as_array
+
+
+class Permutation(Space):
+    """Orderings of 0, 1, ..., n - 1."""
+
+    n: int = eqx.field(static=True)
+
+    def __init__(self, n: int) -> None:
+        self.n = whole_number(n, "Permutation's length", 1)
+
+    @property
+    def size(self) -> int:
+        return self.n
+
+    def blank(self, count: int) -> Genomes:
+        return jnp.tile(jnp.arange(self.n, dtype=jnp.int32), (count, 1))
+
+    def sample(self, key: Array, count: int) -> Genomes:
+        return random.permutations(key, (count, self.n))
+
+    def encode(self, solutions: Any) -> Genomes:
+        # Ranking leaves a permutation as it is, and makes one of anything else.
+        return solutions.argsort(axis=-1).argsort(axis=-1).astype(np.int32)
+
+    def distance(self, first: Genomes, second: Genomes) -> Array:
+        return (first != second).mean(axis=-1, dtype=jnp.float32)
+
+    def read(self, solution: Any) -> Any:
+        return as_array(solution, (self.n,), np.int32)
+
+    def admit(self, solution: Any) -> Genomes:
+        genome = self.read(solution)
+        missing = np.setdiff1d(np.arange(self.n), genome)
+        if missing.size:
+            raise ValueError(f"it must hold each of 0 to {self.n - 1} once, but lacks {missing[0]}")
+        return genome
+
+    def __repr__(self) -> str:
+        return f"Permutation({self.n})"
