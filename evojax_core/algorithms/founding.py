@@ -8,12 +8,11 @@ the seeds, which have their costs already.
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.protocol import Population
-from evojax_core.kernels.control import length, rarely, select, take
+from evojax_core.kernels.control import length, rarely, select, take, with_tail
 from evojax_core.kernels.costs import worst
 from evojax_core.spaces import Genomes, Space
 
@@ -55,10 +54,3 @@ class Founding(eqx.Module):
         return Founding(jnp.zeros_like(self.due), self.missing)
 
 
-def with_tail(rows: Any, tail: Any) -> Any:
-    """`rows` with its last rows replaced. Unlike a concatenation, this works in place."""
-
-    def overwrite(leaf: Array, last: Array) -> Array:
-        return jax.lax.dynamic_update_slice_in_dim(leaf, last, len(leaf) - len(last), axis=0)
-
-    return jax.tree.map(overwrite, rows, tail)

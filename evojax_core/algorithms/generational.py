@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.founding import Founding, with_tail
+from evojax_core.algorithms.founding import Founding
 from evojax_core.algorithms.protocol import Algorithm, Population
 from evojax_core.kernels import random
-from evojax_core.kernels.control import select, take
+from evojax_core.kernels.control import select, take, with_tail
 from evojax_core.kernels.ordering import best_first
 from evojax_core.operators.crossover import Crossover
 from evojax_core.operators.defaults import Choice, default_crossover, default_mutation, resolve

@@ -15,7 +15,7 @@ from evojax_core.kernels import random
 from evojax_core.kernels.control import select
 from evojax_core.kernels.costs import excess, float_type, is_valid
 from evojax_core.operators.defaults import Choice, default_mutation, operator_field, resolve
-from evojax_core.operators.mutation import Mutation, Point, SelfAdaptive
+from evojax_core.operators.mutation import BitFlip, Mutation, Point, SelfAdaptive
 from evojax_core.settings import Number, flag, number
 from evojax_core.settings.schedules import Geometric
 from evojax_core.spaces import BitString, Continuous, Genomes, Space
@@ -75,7 +75,7 @@ class OnePlusOne(_Walker):
     """Keep a mutation if it is no worse. On bits this is the (1+1) EA.
 
     Args:
-        mutation: By default one Gaussian step size on real variables, and the GA's on others.
+        mutation: By default one Gaussian step size on reals, `BitFlip()` on bits, else the GA's.
             For a first step size of your own, pass `SelfAdaptive(sigma, per_variable=False, tau=0)`.
         one_fifth: Whether step sizes that the solution carries follow the one-fifth rule: times
             exp(0.8 / d) after a success and exp(-0.2 / d) after a failure, with d = √(n + 1).
@@ -86,7 +86,7 @@ class OnePlusOne(_Walker):
     def default_mutation(self, space: Space) -> Mutation:
         if isinstance(space, Continuous):
             return SelfAdaptive(per_variable=False, tau=0)
-        return default_mutation(space)
+        return BitFlip() if isinstance(space, BitString) else default_mutation(space)
 
     def tell(self, space: Space, pending: tuple[Walk, Any], scored: Population, key: Array) -> Walk:
         before = pending[0]

@@ -14,6 +14,8 @@ from evojax_core.operators.survival import RoundRobin
 from evojax_core.settings import choice, count
 from evojax_core.spaces import Continuous, Space
 
+_SURVIVING_SHARE = 0.15
+
 
 class _SelfAdapting(Generational):
     def default_mutation(self, space: Space) -> Mutation:
@@ -24,7 +26,8 @@ class ES(_SelfAdapting):
     """A (μ, λ) or (μ + λ) evolution strategy. Parents are drawn uniformly.
 
     Args:
-        parents, offspring: μ and λ. The first generation has the larger of the two.
+        parents, offspring: μ and λ; 30 and 200 by default, and in that ratio if you give one.
+            The first generation has the larger of the two.
         survival: "comma" keeps the best μ children, "plus" the best μ of parents and children.
         crossover: None; local with `Uniform` or `Intermediate`; global with `GlobalDiscrete` or
             `GlobalIntermediate`; or any other crossover.
@@ -35,27 +38,30 @@ class ES(_SelfAdapting):
     """
 
     _: dataclasses.KW_ONLY
-    parents: int = count(15)
-    offspring: int = count(100)
+    parents: int | None = count(None)
+    offspring: int | None = count(None)
     survival: str = choice("comma", "plus")
     crossover: Choice = operator_field(Crossover)
     mutation: Choice = operator_field(Mutation)
 
     def check(self) -> None:
-        if self.survival == "comma" and self.offspring <= self.parents:
+        parents, offspring = self.plan[:2]
+        if self.survival == "comma" and offspring <= parents:
             raise ValueError(
-                f"Comma survival needs more offspring ({self.offspring}) than parents "
-                f"({self.parents}), or nothing is selected. Raise offspring, or use "
+                f"Comma survival needs more offspring ({offspring}) than parents "
+                f"({parents}), or nothing is selected. Raise offspring, or use "
                 "survival='plus'."
             )
 
     @property
     def plan(self) -> Plan:
         plus = self.survival == "plus"
-        return Plan(self.parents, self.offspring, self.crossover, self.mutation, plus=plus)
+        offspring = self.offspring or round((self.parents or 30) / _SURVIVING_SHARE)
+        parents = self.parents or max(round(offspring * _SURVIVING_SHARE), 1)
+        return Plan(parents, offspring, self.crossover, self.mutation, plus=plus)
 
     def default_crossover(self, space: Space) -> Crossover | None:
-        if self.parents == 1:
+        if self.plan.parents == 1:
             return None
         return Uniform() if isinstance(space, Continuous) else super().default_crossover(space)
 

@@ -10,7 +10,7 @@ from evojax_core.algorithms.protocol import Population
 from evojax_core.kernels.control import rarely, select, take
 from evojax_core.kernels.costs import is_valid, worst
 from evojax_core.kernels.counting import Count
-from evojax_core.kernels.ordering import argbest
+from evojax_core.kernels.ordering import lowest
 from evojax_core.spaces import Genomes
 
 
@@ -43,15 +43,16 @@ class Books(eqx.Module):
         return Books(start, none, none, Population(genome, nothing), nothing, start, hits)
 
     def enter(self, scored: Population, used: Array, milestones: Array | None) -> "Books":
-        """Enter the evaluations that the mask `used` holds. The others must have the worst cost."""
-        champion = take(scored, argbest(scored.costs))
+        """Enter the first `used` rows as evaluations. The others must have the worst cost."""
+        cost, index, valid = lowest(scored.costs, is_valid(scored.costs))
+        champion = Population(take(scored.genomes, index), cost)
         hits = self.hits
         if hits is not None and milestones is not None:
-            hits = self._with_hits(hits, scored.costs, used, milestones, champion.costs)
+            hits = self._with_hits(hits, scored.costs, milestones, cost)
         return dataclasses.replace(
             self,
-            evaluations=self.evaluations + used.sum(dtype=jnp.int32),
-            failures=self.failures + (used & ~is_valid(scored.costs)).sum(dtype=jnp.int32),
+            evaluations=self.evaluations + used,
+            failures=self.failures + (used - valid),
             best=select(champion.costs < self.best.costs, champion, self.best),
             hits=hits,
         )
@@ -70,14 +71,13 @@ class Books(eqx.Module):
         )
 
     def _with_hits(
-        self, hits: Hits, costs: Array, used: Array, milestones: Array, lowest: Array
+        self, hits: Hits, costs: Array, milestones: Array, best: Array
     ) -> Hits:
-        is_new = (lowest <= milestones) & is_valid(lowest) & ~is_valid(hits.costs)
+        is_new = (best <= milestones) & is_valid(best) & ~is_valid(hits.costs)
 
         def find(hits: Hits) -> Hits:
             rows = jnp.arange(len(costs), dtype=jnp.int32)
             first = jnp.where(costs[:, None] <= milestones, rows[:, None], rows[-1]).min(axis=0)
-            spent = take(jnp.cumsum(used, dtype=jnp.int32), first)
-            return select(is_new, Hits(self.evaluations + spent, take(costs, first)), hits)
+            return select(is_new, Hits(self.evaluations + (first + 1), take(costs, first)), hits)
 
         return rarely(is_new.any(), find, hits)

@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.founding import with_tail
 from evojax_core.algorithms.protocol import Algorithm, Population
 from evojax_core.engine.books import Books
 from evojax_core.engine.objective import Objective
 from evojax_core.kernels import random
-from evojax_core.kernels.control import length, rarely, select, take
+from evojax_core.kernels.control import length, rarely, select, take, with_tail
 from evojax_core.kernels.costs import is_valid, worst
 from evojax_core.kernels.threefry import as_key
 from evojax_core.settings.schedules import at_time
@@ -55,7 +54,7 @@ class Search(eqx.Module):
         books = Books.open(take(blank, 0), self.milestones, objective.cost_type)
         seeds = Population(take(blank, slice(0)), jnp.zeros(0, objective.cost_type))
         if self.initial is not None:
-            everyone = jnp.ones(length(self.initial), bool)
+            everyone = jnp.int32(length(self.initial))
             seeds, books = self._score(
                 self.initial, everyone, books, self._keys(key, books), _SEEDS
             )
@@ -81,7 +80,7 @@ class Search(eqx.Module):
 
         genomes, pending = algorithm.ask(space, run.memory, ask_key)
         genomes = space.repair(_like(space, genomes))
-        used = jnp.arange(length(genomes), dtype=jnp.int32) < self._wanted(run, length(genomes))
+        used = self._wanted(run, length(genomes))
         scored, books = self._score(genomes, used, books, keys, _CANDIDATES)
         if objective.changes and objective.reevaluate:
             pending, books = self._score_survivors(pending, books, keys)
@@ -130,17 +129,18 @@ class Search(eqx.Module):
         def costs_of(rows: slice, batch: int) -> Array:
             return self.objective.costs(take(genomes, rows), keys[1], books.generation + 1, batch)
 
+        size = length(genomes)
         usual = self.algorithm.usually_wanted if batch == _CANDIDATES else None
-        if usual is None or 2 * usual > len(used):
+        if usual is None or 2 * usual > size:
             costs = costs_of(slice(None), batch)
         else:
             # A steady-state method wants most rows only in its first generation.
-            costs = jnp.resize(costs_of(slice(usual), batch), len(used))
+            costs = jnp.resize(costs_of(slice(usual), batch), size)
             rest = slice(usual, None)
             costs = rarely(
-                used[rest].any(), lambda c: with_tail(c, costs_of(rest, _RARE_CANDIDATES)), costs
+                used > usual, lambda c: with_tail(c, costs_of(rest, _RARE_CANDIDATES)), costs
             )
-        scored = Population(genomes, costs).only(used)
+        scored = Population(genomes, costs).only(jnp.arange(size, dtype=jnp.int32) < used)
         # Under noise, only the confirming evaluation can reach a milestone.
         judged = self.objective.noise is None or batch == _CONFIRMATION
         return scored, books.enter(scored, used, self.milestones if judged else None)
@@ -150,8 +150,9 @@ class Search(eqx.Module):
         nodes, structure = jax.tree.flatten(pending, is_leaf=_is_population)
         for index, node in enumerate(nodes):
             if _is_population(node) and len(node):
-                stale = is_valid(node.costs) & (books.generation > 0)
-                fresh, books = self._score(node.genomes, stale, books, keys, _SURVIVORS + index)
+                stale = books.generation > 0
+                used = jnp.where(stale, jnp.int32(len(node)), 0)
+                fresh, books = self._score(node.genomes, used, books, keys, _SURVIVORS + index)
                 nodes[index] = select(stale, fresh, node)
         return structure.unflatten(nodes), books
 
@@ -161,7 +162,7 @@ class Search(eqx.Module):
         genomes = jax.tree.map(lambda leaf: leaf[None], chosen)
         fresh_keys = random.split(keys[1], 2, stream=2**31)
         books = books.forget_best(jnp.array(True))
-        return self._score(genomes, jnp.ones(1, bool), books, fresh_keys, _CONFIRMATION)[1]
+        return self._score(genomes, jnp.int32(1), books, fresh_keys, _CONFIRMATION)[1]
 
 
 def _is_population(node: Any) -> bool:

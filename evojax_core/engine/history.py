@@ -15,9 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from evojax_core.algorithms.protocol import Population
 from evojax_core.engine.generation import Run, Search
 from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import float_type, is_valid
+from evojax_core.spaces import Space
 
 Metric = Callable[[Any, Array], Any]
 
@@ -34,16 +36,13 @@ class Recorder(NamedTuple):
         """One record. `best` and `mean` are costs."""
         algorithm, space, books = search.now(run.books), search.objective.space, run.books
         population = run.population(algorithm)
-        costs, valid = population.costs, is_valid(population.costs)
-        dtype = float_type(costs)
-        first, second = (take(population.genomes, rows) for rows in _pairs(len(population)))
+        costs = population.costs
         record = {
             "evaluations high": books.evaluations.high,
             "evaluations low": books.evaluations.low,
             "best": books.best.costs,
-            "mean": jnp.where(valid, costs.astype(dtype) / len(costs), 0).sum()
-            / valid.mean(dtype=dtype),
-            "diversity": (space.distance(first, second) / _DIVERSITY_PAIRS).sum(),
+            "mean": _mean(costs),
+            "diversity": _diversity(space, population),
         }
         if (step_size := algorithm.step_size(space, run.memory)) is not None:
             record["step_size"] = jnp.asarray(step_size)
@@ -88,9 +87,27 @@ def read(records: np.ndarray, generations: np.ndarray) -> tuple[np.ndarray, np.n
     return axis, np.take_along_axis(records, columns, axis=1)
 
 
-def _pairs(size: int) -> np.ndarray:
-    """Fixed pairs of different rows, spread over the population, as an array of shape (2, pairs)."""
-    generator = np.random.default_rng(0)
-    first = np.arange(_DIVERSITY_PAIRS) * size // _DIVERSITY_PAIRS
-    second = (first + generator.integers(1, max(size, 2), _DIVERSITY_PAIRS)) % size
-    return np.stack([first, second]).astype(np.int32)
+def _diversity(space: Space, population: Population) -> Array:
+    """The mean distance over pairs a third of the population apart.
+
+    Neighbours may be alike by rank, and rows half the population apart are often siblings.
+    """
+    size = len(population)
+    apart = max(size // 3, min(size - 1, 1))
+    step = -(-(size - apart) // _DIVERSITY_PAIRS)
+    first = take(population.genomes, slice(0, size - apart, step))
+    distances = space.distance(first, take(population.genomes, slice(apart, size, step)))
+    return (distances / len(distances)).sum()
+
+
+def _mean(costs: Array) -> Array:
+    """The mean of the valid costs, from one reduction, without overflow."""
+    valid, dtype = is_valid(costs), float_type(costs)
+    shares = jnp.where(valid, costs.astype(dtype) * 2.0 ** -len(costs).bit_length(), 0)
+    total, count = lax.reduce(
+        (shares, valid.astype(jnp.int32)),
+        (dtype.type(0), np.int32(0)),
+        lambda first, second: (first[0] + second[0], first[1] + second[1]),
+        (0,),
+    )
+    return total / count.astype(dtype) * 2.0 ** len(costs).bit_length()

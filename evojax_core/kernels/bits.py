@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels import random
-from evojax_core.kernels.control import max_over_runs, unfused
+from evojax_core.kernels.control import by_rows, max_over_runs, unfused
 
 WORD = 32
 _PLACES = np.arange(WORD, dtype=np.uint32)
@@ -40,12 +40,15 @@ def unpack(words: Any, size: int) -> Any:
     if isinstance(words, np.ndarray):
         octets = np.ascontiguousarray(words, "<u4").view(np.uint8)
         return np.unpackbits(octets, axis=-1, count=size, bitorder="little").view(bool)
-    bits = lax.platform_dependent(words, cpu=lambda w: unfused(_spread, w), default=_spread)
+    bits = _spread(words)
     return bits.reshape(*words.shape[:-1], words.shape[-1] * WORD)[..., :size]
 
 
 def _spread(words: Array) -> Array:
-    return (words[..., None] & (np.uint32(1) << _PLACES)) != 0
+    return ((words[..., None] >> lax.broadcasted_iota(jnp.uint32, (*words.shape, WORD), words.ndim)) & 1) != 0
+
+
+_spread_apart = by_rows(lambda words: unfused(_spread, words), _spread)
 
 
 def head_mask(sites: Any, size: int) -> Array:
@@ -53,6 +56,13 @@ def head_mask(sites: Any, size: int) -> Array:
     starts = np.arange(word_count(size), dtype=np.int32) * WORD
     inside = jnp.clip(jnp.asarray(sites, jnp.int32)[..., None] - starts, 0, WORD)
     return ~lax.shift_left(jnp.full(inside.shape, _ONES), inside.astype(jnp.uint32))
+
+
+def bit_mask(places: Array, size: int) -> Array:
+    """For each place, the string of `size` bits in which only that one is set."""
+    starts = np.arange(word_count(size), dtype=np.int32) * WORD
+    # A shift by 32 or more, as a negative one becomes, gives 0.
+    return np.uint32(1) << (places[..., None] - starts).astype(jnp.uint32)
 
 
 def count_ones(words: Array) -> Array:
@@ -64,7 +74,7 @@ def coin_flips(key: Array, shape: random.Shape, rate: Any = None) -> Array:
     size = math.prod(shape)
     packed = (word_count(size),)
     words = random.words(key, packed) if rate is None else biased_words(key, packed, rate)
-    return unpack(words, size).reshape(shape)
+    return _spread_apart(words).reshape(-1)[:size].reshape(shape)
 
 
 def biased_words(key: Array, shape: random.Shape, rate: Any) -> Array:

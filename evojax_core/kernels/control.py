@@ -7,19 +7,46 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
+from jax.interpreters import batching, mlir
 
 T = TypeVar("T")
+Kernel = Callable[..., Array]
 
 
-def unfused(function: Callable[..., T], *arguments: Any) -> T:
+def unfused(function: Kernel, *arguments: Array) -> Array:
     """Call `function` as a kernel of its own.
 
     XLA's CPU backend would otherwise copy it into each consumer's loop, where it is computed
     again for every use and, next to a gather, no longer vectorises. `optimization_barrier` does
-    not prevent that on JAX 0.10. Call this from the CPU branch of `lax.platform_dependent`.
+    not prevent that on JAX 0.10. Use it in the CPU form of `by_rows`.
     """
-    with set_xla_metadata(inlineable="false"):
-        return jax.jit(function)(*arguments)
+    return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
+
+
+def by_rows(on_cpu: Kernel, elsewhere: Kernel, outline: Kernel | None = None) -> Kernel:
+    """A kernel on arrays whose rows are independent, with one form for CPU and one for the rest.
+
+    It is a primitive, so it is traced only when lowered, and only for the platform at hand.
+    `vmap` turns into more rows. `outline` is anything quicker to trace with the same result type.
+    """
+    primitive = core.Primitive(elsewhere.__qualname__)
+    primitive.def_impl(jax.jit(primitive.bind))
+
+    @primitive.def_abstract_eval
+    def _(*arguments: Any) -> Any:
+        return jax.make_jaxpr(outline or elsewhere)(*arguments).out_avals[0]
+
+    def batch(arguments: Any, axes: Any) -> tuple[Array, int]:
+        size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
+        stacked = [batching.bdim_at_front(a, axis, size) for a, axis in zip(arguments, axes, strict=True)]
+        rows = primitive.bind(*(a.reshape(-1, *a.shape[2:]) for a in stacked))
+        return rows.reshape(size, -1, *rows.shape[1:]), 0
+
+    batching.primitive_batchers[primitive] = batch
+    mlir.register_lowering(primitive, mlir.lower_fun(elsewhere, multiple_results=False))
+    mlir.register_lowering(primitive, mlir.lower_fun(on_cpu, multiple_results=False), "cpu")
+    return primitive.bind
 
 
 @jax.custom_batching.custom_vmap
@@ -46,14 +73,9 @@ def select(condition: Array, chosen: T, otherwise: T) -> T:
 def if_any(needed: Array, update: Callable[[T], T], value: T) -> T:
     """`update(value)` for all runs of a batch if any of them needs it, and else `value`.
 
-    Under `vmap`, `lax.cond` computes both branches. A loop of zero or one trips does not, and
-    it leaves `value` in place where a conditional would copy it.
+    A plain `lax.cond` on a batched condition would compute both branches every time.
     """
-
-    def once(carry: tuple[Array, T]) -> tuple[Array, T]:
-        return ~carry[0], update(carry[1])
-
-    return lax.while_loop(lambda carry: carry[0], once, (max_over_runs(needed), value))[1]
+    return lax.cond(max_over_runs(needed), update, lambda value: value, value)
 
 
 def rarely(needed: Array, update: Callable[[T], T], value: T) -> T:
@@ -64,6 +86,14 @@ def rarely(needed: Array, update: Callable[[T], T], value: T) -> T:
 def take(tree: T, indices: Any) -> T:
     """Rows of every leaf. Indices must be in range, which spares the gather its checks."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf).at[indices].get(**_IN_RANGE), tree)
+
+
+def with_tail(rows: T, tail: T) -> T:
+    """`rows` with its last rows replaced. A concatenation or an update would not vectorise."""
+    if not length(tail):
+        return rows
+    places = jnp.arange(length(rows), dtype=jnp.int32) - (length(rows) - length(tail))
+    return select(places >= 0, take(tail, jnp.maximum(places, 0)), rows)
 
 
 def length(tree: Any) -> int:

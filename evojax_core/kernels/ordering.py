@@ -1,8 +1,14 @@
 """Ordering by cost. Ties always go to the lower index, and costs must not be NaN."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from evojax_core.kernels.control import by_rows
+from evojax_core.kernels.costs import worst
 
 # XLA's CPU sort calls a comparator for every pair. Below this size, comparing all pairs in
 # vector registers is faster.
@@ -12,22 +18,30 @@ _MOST_FOR_TOP_K = 8
 
 
 def argbest(costs: Array) -> Array:
-    """The index of the lowest cost along the last axis. Two plain minima beat `argmin` on CPU."""
-    size = costs.shape[-1]
-    is_best = costs == costs.min(axis=-1, keepdims=True)
-    return jnp.where(is_best, jnp.arange(size, dtype=jnp.int32), size - 1).min(axis=-1)
+    """The index of the lowest cost along the last axis."""
+    return lowest(costs, jnp.zeros_like(costs, bool))[1]
 
 
-@jax.jit
+def lowest(costs: Array, marked: Array) -> tuple[Array, Array, Array]:
+    """Along the last axis: the lowest cost, its index, and how many are `marked`.
+
+    One reduction gives all three. XLA would compile each plain one as three kernels.
+    """
+
+    def combine(first: Any, second: Any) -> Any:
+        wins = (first[0] < second[0]) | ((first[0] == second[0]) & (first[1] < second[1]))
+        cost, index = (lax.select(wins, a, b) for a, b in zip(first[:2], second[:2], strict=True))
+        return cost, index, first[2] + second[2]
+
+    axis = costs.ndim - 1
+    operands = costs, lax.broadcasted_iota(jnp.int32, costs.shape, axis), marked.astype(jnp.int32)
+    start = worst(costs.dtype), np.int32(costs.shape[axis] - 1), np.int32(0)
+    return lax.reduce(operands, start, combine, (axis,))
+
+
 def ranks(costs: Array) -> Array:
-    """Each cost's place, counting from 0 for the lowest."""
-
-    def by_sorting(costs: Array) -> Array:
-        return invert(_argsort(costs))
-
-    if costs.shape[0] > _MOST_TO_COUNT:
-        return by_sorting(costs)
-    return lax.platform_dependent(costs, cpu=_count_better, default=by_sorting)
+    """Each cost's place along the last axis, counting from 0 for the lowest."""
+    return _ranks(costs.reshape(-1, costs.shape[-1])).reshape(costs.shape)
 
 
 def best_first(costs: Array, count: int | None = None) -> Array:
@@ -39,9 +53,7 @@ def best_first(costs: Array, count: int | None = None) -> Array:
     # Only for float32 does `top_k` avoid a full sort.
     if costs.dtype == jnp.float32 and (count <= _MOST_FOR_TOP_K or size > _MOST_TO_COUNT):
         return lax.top_k(jnp.where(costs == 0, 0, -costs), count)[1]
-    if size > _MOST_TO_COUNT:
-        return _argsort(costs)[:count]
-    return lax.platform_dependent(costs, cpu=lambda c: invert(ranks(c)), default=_argsort)[:count]
+    return _order(costs[None])[0, :count]
 
 
 def invert(permutation: Array) -> Array:
@@ -53,23 +65,38 @@ def invert(permutation: Array) -> Array:
     )
 
 
-def _argsort(costs: Array) -> Array:
-    return lax.sort_key_val(costs, jnp.arange(costs.shape[0], dtype=jnp.int32))[1]
+def _order_by_sorting(costs: Array) -> Array:
+    return lax.sort_key_val(costs, lax.broadcasted_iota(jnp.int32, costs.shape, 1))[1]
 
 
-def _count_better(costs: Array) -> Array:
-    size = costs.shape[0]
+def _ranks_by_sorting(costs: Array) -> Array:
+    return jax.vmap(invert)(_order_by_sorting(costs))
+
+
+def _order_on_cpu(costs: Array) -> Array:
+    if costs.shape[1] > _MOST_TO_COUNT:
+        return _order_by_sorting(costs)
+    return jax.vmap(invert)(_ranks_on_cpu(costs))
+
+
+def _ranks_on_cpu(costs: Array) -> Array:
+    size = costs.shape[1]
+    if size > _MOST_TO_COUNT:
+        return _ranks_by_sorting(costs)
     width = min(size, _RIVALS_PER_PASS)
-    passes = -(-size // width)
-    places = jnp.arange(size, dtype=jnp.int32)
+    places = lax.broadcasted_iota(jnp.int32, costs.shape, 1)
 
-    def add_rivals(index: Array, total: Array) -> Array:
-        for offset in range(width):
-            place = index * width + offset
-            rival = lax.dynamic_index_in_dim(costs, place, allow_negative_indices=False)
-            better = jnp.where(place < places, rival <= costs, rival < costs)
-            total = total + (better & (place < size)).astype(jnp.int32)
-        return total
+    def add_rivals(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        first, total = carry
+        for place in (first + offset for offset in range(width)):
+            rival = lax.dynamic_index_in_dim(costs, place, 1, allow_negative_indices=False)
+            better = (rival < costs) | ((rival == costs) & (place < places))
+            total += (better & (place < size) if size % width else better).astype(jnp.int32)
+        return first + width, total
 
-    zeros = jnp.zeros_like(costs, jnp.int32)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(passes), add_rivals, zeros)
+    start = jnp.int32(0), jnp.zeros_like(places)
+    return lax.while_loop(lambda carry: carry[0] < size, add_rivals, start)[1]
+
+
+_order = by_rows(_order_on_cpu, _order_by_sorting)
+_ranks = by_rows(_ranks_on_cpu, _ranks_by_sorting)

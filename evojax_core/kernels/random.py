@@ -106,7 +106,7 @@ def integers(key: Array, shape: Shape, count: Array) -> Array:
 
 def permutations(key: Array, shape: Shape) -> Array:
     """Independent orderings of 0, 1, ... along the last axis."""
-    return jnp.vectorize(ranks, signature="(n)->(n)")(words(key, shape))
+    return ranks(words(key, shape))
 
 
 def _fill(key: Array, shape: Shape, transform: threefry.Transform | None, stream: Any = 0) -> Array:

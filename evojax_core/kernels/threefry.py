@@ -14,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.kernels.control import unfused
+from evojax_core.kernels.control import by_rows, unfused
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 _IMPLEMENTATION = "threefry2x32"
+# Up to here, encrypting each block twice costs less than compiling a second kernel.
+_FEW_BLOCKS = 1024
 
 Transform = Callable[[Array, Array, Array], Array]
 
@@ -50,46 +52,60 @@ def as_key(words: Array) -> Array:
 
 def split(key: Array, count: int = 2, stream: Any = 0) -> Array:
     """`count` new keys. Stream 0 is `jax.random.split`; each other stream is independent of it."""
-    return as_key(_draw(key_words(key), jnp.asarray(stream, jnp.uint32), count, _either_word).T)
+    # Small splits share one size, so that they share one compiled kernel.
+    return as_key(draw(key, max(count, 4), stream=stream)[:, :count].T)
 
 
 def draw(key: Array, pairs: int, transform: Transform | None = None, stream: Any = 0) -> Array:
     """An array of shape (2, pairs) made from the first `pairs` blocks of a key's stream.
 
-    `transform(first, second, lower)` turns each block's two words into two outputs, and must
+    `transform(first, second, lower)` turns each block's two words into two float32s, and must
     give the second output where `lower` is true. By default the outputs are the words.
     """
-    counter = jnp.asarray(stream, jnp.uint32)
-    return _draw(key_words(key), counter, pairs, transform or _either_word)
+    counter = jnp.asarray(stream).astype(jnp.uint32).reshape(1)
+    return _drawing(pairs, transform or _either_word)(key_words(key)[None], counter)[0]
 
 
 def _either_word(first: Array, second: Array, lower: Array) -> Array:
     return jnp.where(lower, second, first)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _draw(words: Array, stream: Array, pairs: int, transform: Transform) -> Array:
+@functools.cache
+def _drawing(pairs: int, transform: Transform) -> Callable[[Array, Array], Array]:
+    """`draw` for rows of keys and streams. `vmap` adds rows, so the kernels keep their form."""
+
+    def blocks(keys: Array, streams: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        def spread(column: Array) -> Array:
+            return lax.broadcast_in_dim(column, shape, (0,))
+
+        places = lax.broadcasted_iota(jnp.uint32, shape, len(shape) - 1)
+        return encrypt(spread(keys[:, 0]), spread(keys[:, 1]), spread(streams), places)
+
     def finish(first: Array, second: Array) -> Array:
-        return transform(first[None], second[None], np.array([[False], [True]]))
+        return transform(first, second, lax.broadcasted_iota(jnp.int32, first.shape, 1) == 1)
 
-    def on_cpu(words: Array, stream: Array) -> Array:
-        # A CPU kernel has one output, so the two words travel as the halves of a complex number.
-        def pack(words: Array, stream: Array) -> Array:
-            halves = _blocks(words, stream, pairs)
-            return lax.complex(*(lax.bitcast_convert_type(half, jnp.float32) for half in halves))
+    def in_one_kernel(keys: Array, streams: Array) -> Array:
+        return finish(*blocks(keys, streams, (len(keys), 2, pairs)))
 
-        def unpack(both: Array) -> Array:
-            halves = (both.real, both.imag)
-            return finish(*(lax.bitcast_convert_type(half, jnp.uint32) for half in halves))
+    # A CPU kernel has one output, so a block's two words travel as the halves of a complex number.
+    def pack(keys: Array, streams: Array) -> Array:
+        halves = blocks(keys, streams, (len(keys), pairs))
+        return lax.complex(*(lax.bitcast_convert_type(half, jnp.float32) for half in halves))
 
-        return unfused(unpack, unfused(pack, words, stream))
+    def unpack(both: Array) -> Array:
+        both = lax.broadcast_in_dim(both, (len(both), 2, pairs), (0, 2))
+        return finish(*(lax.bitcast_convert_type(h, jnp.uint32) for h in (both.real, both.imag)))
 
-    def elsewhere(words: Array, stream: Array) -> Array:
-        return finish(*_blocks(words, stream, pairs))
+    def on_cpu(keys: Array, streams: Array) -> Array:
+        if len(keys) * pairs <= _FEW_BLOCKS:
+            return unfused(in_one_kernel, keys, streams)
+        return unfused(unpack, unfused(pack, keys, streams))
 
-    return lax.platform_dependent(words, stream, cpu=on_cpu, default=elsewhere)
+    def elsewhere(keys: Array, streams: Array) -> Array:
+        return finish(*(jnp.stack([h, h], axis=1) for h in blocks(keys, streams, (len(keys), pairs))))
 
+    def outline(keys: Array, streams: Array) -> Array:
+        words = lax.broadcast_in_dim(keys[:, 0] ^ streams, (len(keys), 2, pairs), (0,))
+        return words if transform is _either_word else words.astype(jnp.float32)
 
-@functools.partial(jax.jit, static_argnums=2)
-def _blocks(words: Array, stream: Array, pairs: int) -> tuple[Array, Array]:
-    return encrypt(words[0], words[1], stream, lax.iota(jnp.uint32, pairs))
+    return by_rows(on_cpu, elsewhere, outline)

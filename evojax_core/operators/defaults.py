@@ -25,7 +25,7 @@ AUTO = Auto()
 
 def default_crossover(space: Space) -> Crossover | None:
     if isinstance(space, Numeric):
-        return crossovers.Blend()
+        return crossovers.Blend(alpha=0.75, gene_rate=0.2)
     if isinstance(space, Sequence):
         return crossovers.Uniform()
     return crossovers.Order(rate=0.3) if isinstance(space, Permutation) else None
@@ -35,7 +35,7 @@ def default_mutation(space: Space) -> Mutation:
     if isinstance(space, Numeric):
         return mutations.Multiscale()
     if isinstance(space, BitString):
-        return mutations.BitFlip()
+        return mutations.FewBits()
     if isinstance(space, Sequence):
         return mutations.Resample()
     if isinstance(space, Permutation):

@@ -129,14 +129,12 @@ def flag(default: bool, **options: Any) -> Any:
 
 
 def part(default: Any, kind: type, **options: Any) -> Any:
-    """Another part, of the given kind."""
+    """Another part, of the given kind; None if that is the default."""
 
     def normalise(value: Any, name: str) -> Any:
-        if not isinstance(value, kind):
-            hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
-            raise TypeError(
-                f"{name} must be a {kind.__name__} such as {default}, not {value!r}.{hint}"
-            )
-        return value
+        if isinstance(value, kind) or (value is None and default is None):
+            return value
+        hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
+        raise TypeError(f"{name} must be a kind of {kind.__name__}, not {value!r}.{hint}")
 
     return checked_field(default, normalise, **options)

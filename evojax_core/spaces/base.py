@@ -84,9 +84,9 @@ class Sequence(Space):
         """For each site k, the mask of the first k genes."""
         return jnp.arange(self.size, dtype=jnp.int32) < sites[..., None]
 
-    def stretch_mask(self, first: Array, last: Array) -> Array:
-        """The masks of the genes from `first` to `last`, both included."""
-        return self.head_mask(first) ^ self.head_mask(last + 1)
+    def gene_mask(self, places: Array) -> Array:
+        """For each place, the mask of that gene alone. It is empty for -1."""
+        return jnp.arange(self.size, dtype=jnp.int32) == places[..., None]
 
     def random_mask(self, key: Array, count: int, rate: Any = None) -> Array:
         """`count` masks that hold each gene with probability `rate`, by default 1/2."""

@@ -40,6 +40,9 @@ class BitString(Sequence):
     def head_mask(self, sites: Array) -> Array:
         return packed.head_mask(sites, self.n)
 
+    def gene_mask(self, places: Array) -> Array:
+        return packed.bit_mask(places, self.n)
+
     def random_mask(self, key: Array, count: int, rate: Any = None) -> Array:
         shape = (count, packed.word_count(self.n))
         return random.words(key, shape) if rate is None else packed.biased_words(key, shape, rate)

@@ -60,12 +60,10 @@ class Numeric(Sequence):
         return flatten(solutions, self.shape).astype(self.low.dtype)
 
     def repair(self, genomes: Genomes) -> Genomes:
-        # Written with comparisons so that a NaN, too, ends up inside.
-        capped = jnp.where(genomes > self.high, self.high, genomes)
-        return jnp.where(capped >= self.low, capped, self.low)
+        return jnp.clip(genomes, self.low, self.high)
 
     def distance(self, first: Genomes, second: Genomes) -> Array:
-        return jnp.abs(self.offset(first, second) / self.size).sum(axis=-1)
+        return jnp.abs(self.offset(first, second)).sum(axis=-1) / self.size
 
     def read(self, solution: Any) -> Any:
         return as_array(solution, self.shape, self.low.dtype)
@@ -98,8 +96,11 @@ class Continuous(Numeric):
         share = random.uniform(key, shape, dtype)
         return self.repair(self.low * (1 - share) + self.high * share)
 
+    def repair(self, genomes: Genomes) -> Genomes:
+        return super().repair(jnp.where(jnp.isnan(genomes), 0, genomes))
+
     def move(self, genomes: Genomes, steps: Array) -> Genomes:
-        return self.repair(genomes + steps)
+        return super().repair(genomes + steps)
 
 
 class Real(Continuous):

@@ -2,13 +2,14 @@
 
 from evojax_core.operators.mutation.adaptive import SelfAdaptive
 from evojax_core.operators.mutation.base import Custom, Mutation, PerPart
-from evojax_core.operators.mutation.discrete import BitFlip, InOrder, Point, Resample, flip
+from evojax_core.operators.mutation.discrete import BitFlip, FewBits, InOrder, Point, Resample, flip
 from evojax_core.operators.mutation.numeric import Gaussian, Multiscale, Polynomial, UniformStep
 from evojax_core.operators.mutation.orders import Insert, Invert, Relocate, Shuffle, Swap
 
 __all__ = [
     "BitFlip",
     "Custom",
+    "FewBits",
     "Gaussian",
     "InOrder",
     "Insert",

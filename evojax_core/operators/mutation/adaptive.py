@@ -21,7 +21,7 @@ class SelfAdaptive(Mutation):
     """Each individual carries its own σ. σ mutates first, then the genes with the new σ.
 
     Args:
-        sigma: The first step size; by default each variable's spread, a quarter of its range.
+        sigma: The first step size; by default a twentieth of each variable's range.
         per_variable: One σ a variable, or else one an individual.
         rule: "lognormal" is σ exp(τξ). "additive" is σ (1 + τξ), with the factor at least 0.1.
         tau: The rate of ξ ~ N(0, 1). By default 1 / √n for one σ. With one a variable, τξ is
@@ -46,7 +46,7 @@ class SelfAdaptive(Mutation):
         self, key: Array, genomes: Genomes, steps: Any, space: Any
     ) -> tuple[Genomes, Any]:
         step_key, gene_key = random.split(key)
-        sigma = absolute_scale(self.sigma, space, 1)
+        sigma = absolute_scale(self.sigma, space)
         steps = jnp.clip(
             steps * self._factors(step_key, steps, space.size), *self._limits(sigma, space)
         )
@@ -56,7 +56,7 @@ class SelfAdaptive(Mutation):
         ), steps
 
     def step_size(self, space: Any, steps: Any) -> Array:
-        return (absolute_scale(self.sigma, space, 1) * steps.mean(axis=0)).mean()
+        return (absolute_scale(self.sigma, space) * steps.mean(axis=0)).mean()
 
     def _factors(self, key: Array, steps: Array, genes: int) -> Array:
         default = 1 / math.sqrt(2 * math.sqrt(genes) if self.per_variable else genes)
@@ -71,16 +71,12 @@ class SelfAdaptive(Mutation):
             return jnp.maximum(1 + change, _LEAST_ADDITIVE_FACTOR).astype(steps.dtype)
         return jnp.exp(change).astype(steps.dtype)
 
-    def _limits(self, sigma: Array, space: Numeric) -> tuple[Any, Array]:
-        lowest, highest = step_limits(sigma, space)
-        return (lowest, highest) if self.per_variable else (jnp.min(lowest), jnp.max(highest))
-
-
-def step_limits(sigma: Array, space: Numeric) -> tuple[Any, Array]:
-    """The least and the greatest multiples of `sigma` that an adapted step size may reach."""
-    numbers = np.finfo(sigma.dtype)
-    width = jnp.asarray(space.offset(space.low, space.high))
-    highest = jnp.clip(width / jnp.maximum(sigma, numbers.tiny), 1, np.sqrt(numbers.max))
-    if isinstance(space, Continuous):
-        return numbers.tiny / numbers.eps, highest
-    return _LEAST_INTEGER_STEP / sigma, highest
+    def _limits(self, sigma: Array, space: Numeric) -> tuple[Array, Array]:
+        """The least and the greatest multiples of `sigma` that a step size may reach."""
+        numbers = np.finfo(sigma.dtype)
+        sigma = jnp.maximum(sigma, numbers.tiny)
+        highest = jnp.clip(space.offset(space.low, space.high) / sigma, 1, np.sqrt(numbers.max))
+        lowest = jnp.asarray(numbers.tiny / numbers.eps)
+        if not isinstance(space, Continuous):
+            lowest = _LEAST_INTEGER_STEP / sigma
+        return (lowest, highest) if self.per_variable else (lowest.min(), highest.max())

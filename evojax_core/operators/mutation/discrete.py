@@ -10,6 +10,8 @@ from evojax_core.operators.mutation.base import Mutation, gene_rate
 from evojax_core.settings import Number, probability
 from evojax_core.spaces import BitString, Genomes, Sequence
 
+_MOST_FLIPS = 6
+
 
 class BitFlip(Mutation):
     """Each bit flips with probability `rate`, by default 1 / n."""
@@ -28,7 +30,25 @@ class Point(Mutation):
 
     def vary(self, key: Array, genomes: Genomes, space: Any) -> Genomes:
         place = random.indices(key, (len(genomes),), space.size)
-        return genomes ^ space.stretch_mask(place, place)
+        return genomes ^ space.gene_mask(place)
+
+
+class FewBits(Mutation):
+    """One random bit flips, then another with probability `more`, and so on, up to six.
+
+    Unlike `BitFlip` it never leaves a child unchanged, so no evaluation is spent on a copy.
+    """
+
+    fits = (BitString,)
+    more: Number = probability(0.4)
+
+    def vary(self, key: Array, genomes: Genomes, space: Any) -> Genomes:
+        level, *place_words = random.words(key, (1 + _MOST_FLIPS, len(genomes)))
+        flips = jnp.zeros_like(genomes)
+        for earlier, word in enumerate(place_words):
+            happens = random.unit(level) < jnp.float32(self.more) ** earlier
+            flips |= space.gene_mask(jnp.where(happens, random.scale_word(word, space.size), -1))
+        return genomes ^ flips
 
 
 class InOrder(Mutation):
@@ -40,7 +60,7 @@ class InOrder(Mutation):
     def vary(self, key: Array, genomes: Genomes, space: Any) -> Genomes:
         place_key, flip_key = random.split(key)
         ends = random.indices(place_key, (2, len(genomes)), space.size)
-        stretch = space.stretch_mask(ends.min(axis=0), ends.max(axis=0))
+        stretch = space.head_mask(ends.min(axis=0)) ^ space.head_mask(ends.max(axis=0) + 1)
         return genomes ^ (stretch & space.random_mask(flip_key, len(genomes), self.rate))
 
 

@@ -16,7 +16,7 @@ from evojax_core.spaces import Genomes, Integer, Numeric
 _DEFAULT_STEP = 0.2
 
 
-def absolute_scale(given: Number, space: Numeric, share: float) -> Array:
+def absolute_scale(given: Number, space: Numeric, share: float = _DEFAULT_STEP) -> Array:
     """A step size that the user gave, or else `share` of each variable's spread."""
     if given is None:
         scale = share * jnp.asarray(space.spread)
@@ -61,14 +61,14 @@ class Gaussian(_Stepping):
     rate: Number = probability(None)
 
     def draw(self, key: Array, shape: tuple[int, int], space: Numeric) -> Array:
-        sigma = absolute_scale(self.sigma, space, _DEFAULT_STEP)
+        sigma = absolute_scale(self.sigma, space)
         return sigma * random.normal(key, shape, sigma.dtype)
 
     def share_of_genes(self, space: Numeric) -> Number:
         return self.rate
 
     def step_size(self, space: Any, steps: Any) -> Array:
-        return absolute_scale(self.sigma, space, _DEFAULT_STEP).mean()
+        return absolute_scale(self.sigma, space).mean()
 
 
 class UniformStep(_Stepping):
@@ -106,7 +106,7 @@ class Polynomial(_Stepping):
 class Multiscale(Mutation):
     """One random gene takes a step whose length may be of any order of magnitude.
 
-    A share `coarse` of the steps are uniform out to half the variable's range. The rest are
+    A share `coarse` of the steps are half the variable's range times U(0, 1)². The rest are
     uniform in their logarithm, from there down to `finest` of the range, or to 1 for integers.
     So it both leaves local optima and polishes, with no step size to tune.
     """
@@ -122,8 +122,8 @@ class Multiscale(Mutation):
         level, whole = random.unit(length_word).astype(dtype), isinstance(space, Integer)
         shortest = 0.5 / reach if whole else 2 * jnp.asarray(self.finest, dtype)
         is_coarse = random.unit(kind_word) < jnp.float32(self.coarse)
-        length = reach * jnp.where(is_coarse, level, jnp.exp(level * jnp.log(shortest)))
+        length = reach * jnp.where(is_coarse, level * level, jnp.exp(level * jnp.log(shortest)))
         if whole:
             length = jnp.maximum(length, 1)
         step = jnp.where((kind_word & np.uint32(1)) == 1, length, -length)
-        return space.move(genomes, jnp.where(space.stretch_mask(place, place), step[:, None], 0))
+        return space.move(genomes, jnp.where(space.gene_mask(place), step[:, None], 0))
