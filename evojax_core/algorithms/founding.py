@@ -52,5 +52,3 @@ class Founding(eqx.Module):
 
     def done(self) -> "Founding":
         return Founding(jnp.zeros_like(self.due), self.missing)
-
-

@@ -54,9 +54,13 @@ class GA(Generational):
         # Numbers converge fastest under high pressure. Discrete genes need their variety kept.
         tournament, elite_share = (8, 16) if isinstance(space, Numeric) else (4, 4)
         elites = min(max(self.population_size // elite_share, 1), self.population_size - 1)
-        return super().fitted(space).replace(
-            selection=Tournament(tournament) if self.selection is None else self.selection,
-            elites=elites if self.elites is None else self.elites,
+        return (
+            super()
+            .fitted(space)
+            .replace(
+                selection=Tournament(tournament) if self.selection is None else self.selection,
+                elites=elites if self.elites is None else self.elites,
+            )
         )
 
     @property

@@ -76,7 +76,7 @@ class OnePlusOne(_Walker):
 
     Args:
         mutation: By default one Gaussian step size on reals, `BitFlip()` on bits, else the GA's.
-            For a first step size of your own, pass `SelfAdaptive(sigma, per_variable=False, tau=0)`.
+            To set the first step size, pass `SelfAdaptive(sigma, per_variable=False, tau=0)`.
         one_fifth: Whether step sizes that the solution carries follow the one-fifth rule: times
             exp(0.8 / d) after a success and exp(-0.2 / d) after a failure, with d = √(n + 1).
     """

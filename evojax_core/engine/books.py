@@ -70,9 +70,7 @@ class Books(eqx.Module):
             improved=jnp.where(self.best.costs < self.record, generation, self.improved),
         )
 
-    def _with_hits(
-        self, hits: Hits, costs: Array, milestones: Array, best: Array
-    ) -> Hits:
+    def _with_hits(self, hits: Hits, costs: Array, milestones: Array, best: Array) -> Hits:
         is_new = (best <= milestones) & is_valid(best) & ~is_valid(hits.costs)
 
         def find(hits: Hits) -> Hits:

@@ -107,6 +107,9 @@ class Search(eqx.Module):
             demand += jnp.where(run.books.generation > 0, jnp.int32(survivors), 0)
         return demand + int(objective.noise is not None)
 
+    def converged(self, run: Run) -> Array | None:
+        return self.now(run.books).converged(self.objective.space, run.memory)
+
     def now(self, books: Books) -> Algorithm:
         """The algorithm with its schedules at their present values."""
         return at_time(self.algorithm, books.generation, books.evaluations.approximately())
@@ -135,7 +138,7 @@ class Search(eqx.Module):
             costs = costs_of(slice(None), batch)
         else:
             # A steady-state method wants most rows only in its first generation.
-            costs = jnp.resize(costs_of(slice(usual), batch), size)
+            costs = jnp.resize(costs_of(slice(usual), batch), (size,))
             rest = slice(usual, None)
             costs = rarely(
                 used > usual, lambda c: with_tail(c, costs_of(rest, _RARE_CANDIDATES)), costs
@@ -154,7 +157,7 @@ class Search(eqx.Module):
                 used = jnp.where(stale, jnp.int32(len(node)), 0)
                 fresh, books = self._score(node.genomes, used, books, keys, _SURVIVORS + index)
                 nodes[index] = select(stale, fresh, node)
-        return structure.unflatten(nodes), books
+        return jax.tree.unflatten(structure, nodes), books
 
     def _confirm(self, mean: Genomes | None, books: Books, keys: Array) -> Books:
         """Score the chosen solution once more, since the draw that made it best was a lucky one."""

@@ -36,10 +36,17 @@ class Progress(NamedTuple):
     """What a chunk takes and gives back for each run."""
 
     run: Run
-    history: Array
+    history: Any
     # The algorithm's mean, kept here so that reading a result needs no device.
     mean: Any
+    verdict: Any
+
+
+class _Block(NamedTuple):
+    run: Run
     verdict: Array
+    history: Array
+    made: Array
 
 
 def run_chunk(
@@ -82,34 +89,41 @@ def run_chunk(
         mean = search.now(run.books).mean(space, run.memory)
         return None if mean is None else space.repair(mean)
 
-    def until_one_stops(carry: Any) -> Any:
-        run, history, made, active, (kept, verdicts) = carry
+    @for_each_run
+    def converged(search: Search, limits: Limits, run: Run) -> Array | None:
+        return search.converged(run)
 
-        def goes_on(carry: Any) -> Array:
-            _, _, made, verdict = carry
-            return (made < generations) & ~(active & (verdict != Stop.RUNNING)).any()
+    def until_one_stops(block: _Block, active: Array) -> _Block:
+        def goes_on(block: _Block) -> Array:
+            return (block.made < generations) & ~(active & (block.verdict != Stop.RUNNING)).any()
 
-        def generation(carry: Any) -> Any:
-            run, history, made, _ = carry
-            run, made = advance(run), made + 1
+        def generation(block: _Block) -> _Block:
+            run, made = advance(block.run), block.made + 1
             verdict = verdict_of(run)
             due = job.recorder.is_due(run.books.generation) | (verdict != Stop.RUNNING)
-            needed = (active & due).any() | (made == generations)
-            history = if_any(needed, lambda old: record(run, old, active), history)
-            return run, history, made, verdict
+            needed = ((active & due) | (made == generations)).any()
+            history = if_any(needed, lambda old: record(run, old, active), block.history)
+            return _Block(run, verdict, history, made)
 
-        run, history, made, verdict = lax.while_loop(
-            goes_on, generation, (run, history, made, verdicts)
+        return lax.while_loop(goes_on, generation, block)
+
+    def until_all_stop(block: _Block) -> _Block:
+        def stretch(carry: tuple[_Block, Array, Any]) -> tuple[_Block, Array, Any]:
+            block, active, kept = carry
+            block = until_one_stops(block, active)
+            kept = select(active, block[:2], kept)
+            return block, active & (block.verdict == Stop.RUNNING), kept
+
+        block, _, (run, verdict) = lax.while_loop(
+            lambda carry: (carry[0].made < generations) & carry[1].any(),
+            stretch,
+            (block, present, block[:2]),
         )
-        kept = select(active, (run, verdict), (kept, verdicts))
-        return run, history, made, active & (verdict == Stop.RUNNING), kept
+        return block._replace(run=run, verdict=verdict)
 
     run = begin(progress.run)
-    verdict = verdict_of(run)
-    active = present & (verdict == Stop.RUNNING)
-    _, history, made, _, (run, verdict) = lax.while_loop(
-        lambda carry: (carry[2] < generations) & carry[3].any(),
-        until_one_stops,
-        (run, progress.history, jnp.int32(0), active, (run, verdict)),
-    )
-    return Progress(run, history, mean_of(run), verdict), made
+    block = _Block(run, verdict_of(run), progress.history, jnp.int32(0))
+    # The outer loop is a fifth of the compile time, and a fixed budget does not need it.
+    staggered = job.limits.staggered or jax.eval_shape(converged, run) is not None
+    block = until_all_stop(block) if staggered else until_one_stops(block, present)
+    return Progress(block.run, block.history, mean_of(block.run), block.verdict), block.made

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.tracing import Program, trace
+from evojax_core.engine.tracing import cost_of, trace
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length
 from evojax_core.kernels.costs import float_type, is_valid
@@ -20,7 +20,7 @@ from evojax_core.spaces import Genomes, Space
 class Variant(NamedTuple):
     """A program, and where in the objective's data its inputs stand."""
 
-    program: Program
+    program: Any
     slots: tuple[int, ...]
 
 
@@ -38,30 +38,32 @@ class Objective(eqx.Module):
     sign: Any
     offset: Any
     variants: tuple[Variant, ...] = eqx.field(static=True)
+    cost_type: np.dtype = eqx.field(static=True)
     noise: str | None = eqx.field(static=True)
     timed: bool = eqx.field(static=True)
     reevaluate: bool = eqx.field(static=True)
     encoded: bool = eqx.field(static=True)
 
     @staticmethod
-    def of(problem: Problem) -> "Objective":
+    def of(problem: Problem, *, live: bool = False) -> "Objective":
+        """With `live`, the function is traced where it is used, as a user's shard_map needs."""
         program, data = trace(problem)
+        variant = Variant(program, tuple(range(len(data))))
+        if live:
+            variant, data = Variant(lambda _, *inputs: cost_of(problem, *inputs), ()), []
         return Objective(
             problem.space,
             tuple(data),
             chosen=np.int32(0),
             sign=np.int32(-1 if problem.maximize else 1),
             offset=problem.offset,
-            variants=(Variant(program, tuple(range(len(data)))),),
+            variants=(variant,),
+            cost_type=program.cost_type,
             noise=problem.noise,
             timed=problem.timed,
             reevaluate=problem.reevaluate,
             encoded=problem.encoded,
         )
-
-    @property
-    def cost_type(self) -> np.dtype:
-        return self.variants[0].program.cost_type
 
     @property
     def changes(self) -> bool:
@@ -85,9 +87,11 @@ class Objective(eqx.Module):
         return lax.switch(self.chosen, [functools.partial(evaluate, v) for v in self.variants])
 
     def values(self, costs: Array) -> Array:
-        """Costs as floats in the user's sign, with NaN for failures."""
+        """Costs in the user's sign, with NaN for failures."""
+        if self.offset is None and costs.dtype.kind == "i":
+            return costs * jnp.asarray(self.sign, costs.dtype)
         dtype = float_type(costs)
-        values = jnp.asarray(self.sign, dtype) * costs.astype(dtype) + jnp.asarray(
-            self.offset, dtype
-        )
+        values = jnp.asarray(self.sign, dtype) * costs.astype(dtype)
+        if self.offset is not None:
+            values += jnp.asarray(self.offset, dtype)
         return jnp.where(is_valid(costs), values, jnp.nan)

@@ -37,7 +37,7 @@ class Problem(eqx.Module):
     space: Space
     call: Bundle[tuple[Callable[..., Any], tuple[Any, ...]]]
     optimum: float | None
-    offset: float
+    offset: float | None
     maximize: bool = eqx.field(static=True)
     noise: str | None = eqx.field(static=True)
     timed: bool = eqx.field(static=True)
@@ -57,7 +57,7 @@ class Problem(eqx.Module):
         timed: bool = False,
         reevaluate: bool = True,
         optimum: float | None = None,
-        offset: float = 0.0,
+        offset: float | None = None,
         x64: bool = False,
         encoded: bool = False,
         name: str | None = None,
@@ -75,7 +75,7 @@ class Problem(eqx.Module):
             raise TypeError(f"maximize must be True or False, not {maximize!r}.")
         self.space, self.call = space, Bundle.of((fn, tuple(args)))
         self.optimum = None if optimum is None else float(optimum)
-        self.offset = float(offset)
+        self.offset = None if offset is None else float(offset)
         self.maximize, self.noise, self.timed = bool(maximize), noise, bool(timed)
         self.reevaluate, self.encoded = bool(reevaluate), bool(encoded)
         self.x64 = bool(x64 or space.x64 or any(map(_overflows_int32, self.call.arrays)))
@@ -91,7 +91,7 @@ class Problem(eqx.Module):
 
     def precision(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which JAX has the types that this problem needs."""
-        return jax.enable_x64(self.x64 or jax.config.jax_enable_x64)
+        return jax.enable_x64(self.x64 or jax.enable_x64.value)
 
     def score(self, argument: Any, key: Any, generation: Any) -> Any:
         """`fn` of `argument`, with its args and whichever of the others it takes."""
@@ -114,10 +114,9 @@ class Problem(eqx.Module):
             key = jax.random.key(0) if key is None else key
             value = jnp.squeeze(jnp.asarray(problem.score(argument, key, jnp.int32(generation))))
         if isinstance(value, jax.core.Tracer):
-            return value + self.offset if self.offset else value
-        return (np.asarray(value, np.float64) + self.offset if self.offset else np.asarray(value))[
-            ()
-        ]
+            return value if self.offset is None else value + self.offset
+        number = np.asarray(value)[()]
+        return number if self.offset is None else np.float64(number) + self.offset
 
     def __repr__(self) -> str:
         return f"Problem({self.name}, {self.space}{', maximize=True' if self.maximize else ''})"

@@ -74,13 +74,13 @@ def step(algorithm: Algorithm, problem: Problem, state: State) -> State:
 
 def population(algorithm: Algorithm, problem: Problem, state: State) -> Scored:
     """The population of one run, with a leading axis of individuals."""
-    members = state.run.population(algorithm)
+    members = state.run.population(algorithm.fitted(problem.space))
     return _scored(Objective.of(problem), members)
 
 
 def _check(algorithm: Algorithm, problem: Problem) -> None:
     check_types(algorithm, problem)
-    if problem.x64 and not jax.config.jax_enable_x64:
+    if problem.x64 and not jax.enable_x64.value:
         raise RuntimeError(
             f"The problem {problem.name} needs 64-bit types, which `init` and `step` cannot switch "
             "on from inside your own transformations. Put your whole loop under "
@@ -90,7 +90,7 @@ def _check(algorithm: Algorithm, problem: Problem) -> None:
 
 def _search(algorithm: Bundle[Algorithm], problem: Problem, initial: Any = None) -> Search:
     fitted = with_budget(algorithm.open().fitted(problem.space), None, None)
-    return Search(fitted, Objective.of(problem), initial)
+    return Search(fitted, Objective.of(problem, live=True), initial)
 
 
 @jax.jit

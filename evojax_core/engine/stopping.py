@@ -37,12 +37,14 @@ class Limits(eqx.Module):
     patience: Any
     # The generation at which a run that has never had a valid value gives up.
     hopeless: Any
+    # Whether a rule is on that stops runs at different generations.
+    staggered: bool = eqx.field(static=True)
 
     def verdict(self, search: Search, run: Run) -> Array:
         """The first rule that forbids another generation, or RUNNING."""
         books = run.books
         begun, found = books.generation > 0, is_valid(books.best.costs)
-        converged = search.now(books).converged(search.objective.space, run.memory)
+        converged = search.converged(run)
         rules = {
             Stop.TARGET: begun & found & (books.best.costs <= self.target),
             Stop.GENERATIONS: books.generation >= self.generations,

@@ -19,7 +19,7 @@ from jax import Array
 from jax.extend import core
 
 from evojax_core.engine.problem import Problem
-from evojax_core.kernels.costs import cost_type, to_costs
+from evojax_core.kernels.costs import to_costs
 from evojax_core.kernels.threefry import as_key
 from evojax_core.settings import Bundle
 
@@ -29,7 +29,7 @@ _UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError
 class Program:
     """The cost of one solution, given the problem's data."""
 
-    def __init__(self, jaxpr: core.Jaxpr, constants: int) -> None:
+    def __init__(self, jaxpr: Any, constants: int) -> None:
         self._jaxpr, self._constants = jaxpr, constants
         self.cost_type = np.dtype(jaxpr.outvars[0].aval.dtype)
 
@@ -41,7 +41,7 @@ class Program:
     @functools.cached_property
     def widest(self) -> int:
         """The bytes in the largest array that one evaluation makes."""
-        avals = [
+        avals: list[Any] = [
             variable.aval
             for jaxpr in _contents(self._jaxpr)
             if isinstance(jaxpr, core.Jaxpr)
@@ -81,8 +81,7 @@ def trace(problem: Problem) -> tuple[Program, list[Any]]:
 
     def cost(args: Any, arrays: Any, key: Array, generation: Array) -> Array:
         traced = eqx.tree_at(lambda p: p.call, problem, Bundle(args, problem.call.layout))
-        value = traced.score(shapes.open(arrays), key, generation)
-        return to_costs(_one_number(value, problem), problem.maximize)
+        return cost_of(traced, shapes.open(arrays), key, generation)
 
     key = jax.eval_shape(as_key, jax.ShapeDtypeStruct((2,), np.uint32))
     try:
@@ -118,7 +117,8 @@ def plain(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
-def _one_number(value: Any, problem: Problem) -> Array:
+def cost_of(problem: Problem, argument: Any, key: Array, generation: Array) -> Array:
+    value = problem.score(argument, key, generation)
     if not eqx.is_array_like(value):
         raise TypeError(f"The function {problem.name} must return a number, not {value!r}.")
     array = jnp.asarray(value)
@@ -128,7 +128,7 @@ def _one_number(value: Any, problem: Problem) -> Array:
             f"returned shape {array.shape}. It is given a single solution, never a population; "
             "combine several terms with a sum or a mean."
         )
-    return array.reshape(()).astype(cost_type(array.dtype))
+    return to_costs(array.reshape(()), problem.maximize)
 
 
 def _contents(item: Any) -> Iterator[Any]:

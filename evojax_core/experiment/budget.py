@@ -56,6 +56,7 @@ class Budget:
             target=self.target_cost(problem, cost_type),
             patience=np.int32(at_most(self.patience)),
             hopeless=np.int32(MOST_GENERATIONS if bounded else _HOPELESS_GENERATIONS),
+            staggered=self.has_goal or self.patience is not None,
         )
 
     def target_cost(self, problem: Problem, cost_type: np.dtype) -> np.ndarray:
@@ -75,17 +76,17 @@ class Budget:
             return cost
         if self.target is None:
             return _as_cost(-math.inf, cost_type)
-        cost = _cost_of(self.target, problem)
+        wanted = _cost_of(self.target, problem)
         if (
             problem.offset
             and problem.optimum is not None
-            and cost < _cost_of(problem.optimum, problem)
+            and wanted < _cost_of(problem.optimum, problem)
         ):
             raise ValueError(
                 f"target={self.target} is a value, and lies beyond the optimum {problem.optimum} "
                 f"of {problem.name}. For a distance from the optimum, use tolerance={self.target}."
             )
-        return _as_cost(cost, cost_type)
+        return _as_cost(wanted, cost_type)
 
 
 def costs_within(errors: Any, problem: Problem, cost_type: np.dtype) -> np.ndarray:
@@ -117,7 +118,7 @@ def _real_number(value: Any, name: str, least: float) -> float:
     value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not value >= least:
+    if not float(value) >= least:
         wanted = "a number" if least == -math.inf else f"at least {least}"
         raise ValueError(f"{name} must be {wanted}, not {value}.")
     # An int stays one, since a float would round it beyond 2^53.

@@ -16,6 +16,7 @@ from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.pure import check_types
 from evojax_core.engine.stopping import Limits
+from evojax_core.engine.tracing import is_key
 from evojax_core.experiment.budget import Budget
 from evojax_core.kernels.threefry import encrypt, key_words
 from evojax_core.settings import whole_number
@@ -52,7 +53,7 @@ def make_cells(
                 fitted = algorithm.fitted(problem.space)
                 fitted = with_budget(fitted, budget.generations, budget.evaluations)
                 search = Search(fitted, objective, genomes, milestones)
-                column.append(Cell(algorithm, problem, search, limits, jax.config.jax_enable_x64))
+                column.append(Cell(algorithm, problem, search, limits, jax.enable_x64.value))
             columns.append(column)
     return [cell for row in zip(*columns, strict=True) for cell in row]
 
@@ -68,9 +69,8 @@ def make_recorder(history: int, metrics: Mapping[str, Metric] | None) -> Recorde
 
 def seed_words(seed: Any) -> np.ndarray:
     """The words of `jax.random.key(seed)`, with all 64 bits of the seed kept."""
-    if isinstance(seed, jax.Array) and (seed.dtype == np.uint32) == (seed.ndim == 1):
-        if not jax.dtypes.issubdtype(seed.dtype, np.signedinteger):
-            return np.asarray(key_words(seed))
+    if is_key(seed) or (isinstance(seed, jax.Array) and seed.shape == (2,)):
+        return np.asarray(key_words(seed))
     if not isinstance(seed, numbers.Integral | jax.Array) or not 0 <= int(seed) < 2**64:
         raise ValueError(f"seed must be a whole number from 0 to 2^64 - 1, or a key, not {seed!r}.")
     return np.array(divmod(int(seed), 2**32), np.uint32)

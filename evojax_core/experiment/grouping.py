@@ -43,7 +43,7 @@ class Group:
 
 def make_groups(cells: list[Cell], recorder: Recorder, device: Any) -> list[Group]:
     def structure(cell: Cell) -> Hashable:
-        return _structure(_job(cell, recorder), cell.x64), cell.search.objective.cost_type
+        return _structure(_job(cell, recorder), cell.x64)
 
     groups = []
     for members in _split(cells, structure):

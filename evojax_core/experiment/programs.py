@@ -18,7 +18,7 @@ from evojax_core.engine.tracing import is_key, plain
 _FOREIGN_CALLS = threading.Lock()
 _HARMLESS_CALLS = {"mhlo.topk", "Sharding"}
 
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Structure(NamedTuple):
@@ -47,7 +47,8 @@ class Layout:
         words = self.record_type.itemsize // 4
         history = jax.ShapeDtypeStruct((job.recorder.slots + 1, words), np.uint32)
         self.progress: Any = Progress(run, history, mean, jax.ShapeDtypeStruct((), np.int32))
-        self.typed, self.tree = jax.tree.flatten(self.progress)
+        self.typed: list[Any] = jax.tree.leaves(self.progress)
+        self.tree: Any = jax.tree.structure(self.progress)
         self.leaves = [jax.eval_shape(plain, leaf) if is_key(leaf) else leaf for leaf in self.typed]
 
 

@@ -84,7 +84,7 @@ def _per_run(flags: np.ndarray, like: np.ndarray) -> np.ndarray:
 def _values(costs: np.ndarray, problem: Problem, started: np.ndarray) -> np.ndarray:
     """Costs as values. Integers stay integers unless there is a NaN to hold."""
     values = 0 - costs if problem.maximize else costs
-    if problem.offset:
+    if problem.offset is not None:
         values = values.astype(np.float64) + problem.offset
     valid = is_valid(costs) & _per_run(started, costs)
     return values if valid.all() else np.where(valid, values, np.nan)

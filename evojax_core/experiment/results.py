@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Best:
-    """The best solution ever evaluated. If no evaluation was valid, `found` is false and the value NaN."""
+    """The best solution evaluated. If none was valid, `found` is false and the value is NaN."""
 
     solution: Any
     value: Any
@@ -125,7 +125,8 @@ class Result:
             (values.max(), values.min()) if self.maximize else (values.min(), values.max())
         )
         missing = f"; {self.runs - values.size} runs found none" if values.size < self.runs else ""
-        return f"median {_number(np.median(values))}, best {_number(best)}, worst {_number(worst)}{missing}"
+        median, best, worst = map(_number, (np.median(values), best, worst))
+        return f"median {median}, best {best}, worst {worst}{missing}"
 
     def _solution(self) -> str | None:
         if self.runs is not None or not self.best.found:

@@ -38,7 +38,7 @@ def run(
     metrics: Mapping[str, Metric] | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Run until a stopping rule applies. Each rule is off until given, and each run stops by itself.
+    """Run until a stopping rule applies. Each is off until given, and each run stops by itself.
 
     Ctrl-C returns the result so far, with the stop reason "interrupted".
 
@@ -97,7 +97,7 @@ def execute(
 
 
 def _default_device() -> Any:
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     return (
         jax.local_devices(backend=device)[0]
         if device is None or isinstance(device, str)

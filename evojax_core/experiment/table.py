@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from evojax_core.engine.loop import Progress
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.grouping import Group, Shelf
 from evojax_core.experiment.programs import ChunkProgram, layout_of, program_of
@@ -70,8 +69,8 @@ class Table:
         self.program = program_of(group.structure, group.batched, self.lanes, device)
         size = self.runs * len(shelf.cells)
         self.columns = [np.zeros((size, *leaf.shape), leaf.dtype) for leaf in self.layout.leaves]
-        self.progress: Progress = self.layout.tree.unflatten(self.columns)
-        self.progress.run.key[:] = np.tile(keys, (len(shelf.cells), 1))  # type: ignore[index]
+        self.progress: Any = self.layout.tree.unflatten(self.columns)
+        self.progress.run.key[:] = np.tile(keys, (len(shelf.cells), 1))
         self._queues: list[collections.deque[int]] = [
             collections.deque() for _ in range(self.lanes)
         ]

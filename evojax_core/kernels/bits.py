@@ -18,8 +18,8 @@ _ONES = np.uint32(0xFFFFFFFF)
 # A word holds six 5-bit positions. At a rate of 1/2, more than 60 hits has probability 1e-11.
 _HITS_PER_ROUND = 6
 _ROUNDS = 10
-_HITS = np.arange(1, _ROUNDS * _HITS_PER_ROUND + 1, dtype=np.float32).reshape(_ROUNDS, -1)
-_LOG_FACTORIALS = np.cumsum(np.log(_HITS, dtype=np.float64)).astype(np.float32).reshape(_ROUNDS, -1)
+_HITS = np.arange(_ROUNDS * _HITS_PER_ROUND + 1, dtype=np.float32)
+_LOG_FACTORIALS = np.array([math.lgamma(hits + 1) for hits in _HITS], np.float32)
 
 
 def word_count(bits: int) -> int:
@@ -45,7 +45,9 @@ def unpack(words: Any, size: int) -> Any:
 
 
 def _spread(words: Array) -> Array:
-    return ((words[..., None] >> lax.broadcasted_iota(jnp.uint32, (*words.shape, WORD), words.ndim)) & 1) != 0
+    return (
+        (words[..., None] >> lax.broadcasted_iota(jnp.uint32, (*words.shape, WORD), words.ndim)) & 1
+    ) != 0
 
 
 _spread_apart = by_rows(lambda words: unfused(_spread, words), _spread)
@@ -93,27 +95,27 @@ def biased_words(key: Array, shape: random.Shape, rate: Any) -> Array:
 @jax.jit(static_argnums=2)
 def _throw_darts(key: Array, mean: Array, size: int) -> Array:
     levels, positions = random.words(key, (2, size))
-    # Enough rounds that the chance of needing another dart is below 2^-32.
-    needed = jnp.minimum((mean + 6.2 * jnp.sqrt(mean) + 3.6) // _HITS_PER_ROUND + 1, _ROUNDS)
-    needed = needed.astype(jnp.int32)
+    thresholds = _thresholds(mean).reshape(_ROUNDS, _HITS_PER_ROUND)
 
-    def throw(index: Any, positions: Array, hit: Array, tail: Array) -> tuple[Array, Array]:
-        hits, log_factorials = jnp.asarray(_HITS)[index], jnp.asarray(_LOG_FACTORIALS)[index]
-        chances = jnp.where(
-            index < needed, jnp.exp(hits * jnp.log(mean) - mean - log_factorials), 0
-        )
-        # Summed from the far end, P(count >= k) keeps its precision however small it is.
-        tails = tail + jnp.triu(jnp.tile(chances, (_HITS_PER_ROUND, 1))).sum(axis=1)
-        thresholds = jnp.minimum(tails * 2.0**32, 2.0**32 - 256).astype(jnp.uint32)
+    def throw(index: Any, positions: Array, hit: Array) -> Array:
         for dart in range(_HITS_PER_ROUND):
             place = (positions >> (5 * dart)) & np.uint32(WORD - 1)
-            hit = hit | ((levels < thresholds[dart]).astype(jnp.uint32) << place)
-        return hit, tails[0]
+            hit |= (levels < thresholds[index, dart]).astype(jnp.uint32) << place
+        return hit
 
-    def later_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        index, hit, tail = carry
-        return index - 1, *throw(index, random.words(key, (size,), stream=index), hit, tail)
+    def later_round(index: Array, hit: Array) -> Array:
+        return throw(index, random.words(key, (size,), stream=index), hit)
 
-    start = (max_over_runs(needed) - 1, jnp.zeros_like(levels), jnp.zeros_like(mean))
-    _, hit, tail = lax.while_loop(lambda carry: carry[0] > 0, later_round, start)
-    return throw(0, positions, hit, tail)[0]
+    rounds = max_over_runs((thresholds[:, 0] > 0).sum(dtype=jnp.int32))
+    return lax.fori_loop(
+        jnp.int32(1), rounds, later_round, throw(0, positions, jnp.zeros_like(levels))
+    )
+
+
+def _thresholds(mean: Array) -> Array:
+    """2^32 P(count ≥ k) for k = 1, 2, ..., summed from whichever end keeps its precision."""
+    chances = jnp.exp(_HITS * jnp.log(jnp.maximum(mean, 1e-30)) - mean - _LOG_FACTORIALS) * 2.0**32
+    enough = _HITS[:, None] >= _HITS[1:]
+    above, below = (jnp.where(side, chances[:, None], 0).sum(axis=0) for side in (enough, ~enough))
+    smaller = jnp.round(jnp.minimum(above, below)).astype(jnp.uint32)
+    return jnp.where(above < below, smaller, ~smaller)

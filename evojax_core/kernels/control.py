@@ -14,14 +14,15 @@ T = TypeVar("T")
 Kernel = Callable[..., Array]
 
 
-def unfused(function: Kernel, *arguments: Array) -> Array:
+def unfused(function: Kernel, *arguments: Array, **static: Any) -> Array:
     """Call `function` as a kernel of its own.
 
     XLA's CPU backend would otherwise copy it into each consumer's loop, where it is computed
     again for every use and, next to a gather, no longer vectorises. `optimization_barrier` does
     not prevent that on JAX 0.10. Use it in the CPU form of `by_rows`.
     """
-    return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
+    result = jax.jit(function, static_argnames=tuple(static))(*arguments, **static)
+    return set_xla_metadata(result, inlineable="false")
 
 
 def by_rows(on_cpu: Kernel, elsewhere: Kernel, outline: Kernel | None = None) -> Kernel:
@@ -38,8 +39,12 @@ def by_rows(on_cpu: Kernel, elsewhere: Kernel, outline: Kernel | None = None) ->
         return jax.make_jaxpr(outline or elsewhere)(*arguments).out_avals[0]
 
     def batch(arguments: Any, axes: Any) -> tuple[Array, int]:
-        size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
-        stacked = [batching.bdim_at_front(a, axis, size) for a, axis in zip(arguments, axes, strict=True)]
+        size = next(
+            a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None
+        )
+        stacked = [
+            batching.bdim_at_front(a, axis, size) for a, axis in zip(arguments, axes, strict=True)
+        ]
         rows = primitive.bind(*(a.reshape(-1, *a.shape[2:]) for a in stacked))
         return rows.reshape(size, -1, *rows.shape[1:]), 0
 

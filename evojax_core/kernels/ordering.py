@@ -1,4 +1,7 @@
-"""Ordering by cost. Ties always go to the lower index, and costs must not be NaN."""
+"""Ordering by cost. Ties always go to the lower index.
+
+Costs are floats other than NaN, or signed integers above their type's least.
+"""
 
 from typing import Any
 
@@ -83,19 +86,27 @@ def _ranks_on_cpu(costs: Array) -> Array:
     size = costs.shape[1]
     if size > _MOST_TO_COUNT:
         return _ranks_by_sorting(costs)
-    width = min(size, _RIVALS_PER_PASS)
+    width, keys = min(size, _RIVALS_PER_PASS), _integer_keys(costs)
+    rivals = jnp.pad(keys, ((0, 0), (0, -size % width)), constant_values=worst(keys.dtype))
     places = lax.broadcasted_iota(jnp.int32, costs.shape, 1)
 
     def add_rivals(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         first, total = carry
         for place in (first + offset for offset in range(width)):
-            rival = lax.dynamic_index_in_dim(costs, place, 1, allow_negative_indices=False)
-            better = (rival < costs) | ((rival == costs) & (place < places))
-            total += (better & (place < size) if size % width else better).astype(jnp.int32)
+            rival = lax.dynamic_index_in_dim(rivals, place, 1, allow_negative_indices=False)
+            total += (rival - (place < places).astype(keys.dtype) < keys).astype(jnp.int32)
         return first + width, total
 
     start = jnp.int32(0), jnp.zeros_like(places)
     return lax.while_loop(lambda carry: carry[0] < size, add_rivals, start)[1]
+
+
+def _integer_keys(costs: Array) -> Array:
+    """Signed integers in the same order, from which 1 can be taken without overflow."""
+    if costs.dtype.kind == "i":
+        return costs
+    bits = lax.bitcast_convert_type(costs, f"i{costs.dtype.itemsize}")
+    return jnp.where(bits < 0, -(bits & worst(bits.dtype)), bits)
 
 
 _order = by_rows(_order_on_cpu, _order_by_sorting)

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels import threefry
+from evojax_core.kernels.elementary import log32, quarter_sine
 from evojax_core.kernels.ordering import ranks
 from evojax_core.kernels.threefry import split
-from evojax_core.kernels.waves import quarter_sine
 
 __all__ = [
     "cauchy",
@@ -18,6 +18,7 @@ __all__ = [
     "distinct",
     "indices",
     "integers",
+    "lots",
     "normal",
     "permutations",
     "scale_word",
@@ -28,8 +29,6 @@ __all__ = [
 ]
 
 Shape = tuple[int, ...]
-
-_SQRT_HALF_BITS = 0x3F3504F3
 
 
 def words(key: Array, shape: Shape, stream: Any = 0) -> Array:
@@ -106,7 +105,12 @@ def integers(key: Array, shape: Shape, count: Array) -> Array:
 
 def permutations(key: Array, shape: Shape) -> Array:
     """Independent orderings of 0, 1, ... along the last axis."""
-    return ranks(words(key, shape))
+    return ranks(lots(key, shape))
+
+
+def lots(key: Array, shape: Shape) -> Array:
+    """Non-negative int32s to rank."""
+    return (words(key, shape) >> 1).astype(jnp.int32)
 
 
 def _fill(key: Array, shape: Shape, transform: threefry.Transform | None, stream: Any = 0) -> Array:
@@ -130,16 +134,6 @@ def _open_unit(word: Array) -> Array:
     return ((word >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-31
 
 
-def _log(value: Array) -> Array:
-    """The logarithm of a positive, normal float32, with none of `jnp.log`'s special cases."""
-    bits = lax.bitcast_convert_type(value, jnp.int32) - _SQRT_HALF_BITS
-    mantissa = lax.bitcast_convert_type((bits & 0x7FFFFF) + _SQRT_HALF_BITS, jnp.float32)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    square = ratio * ratio
-    artanh = ratio * (1 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7))))
-    return (bits >> 23).astype(jnp.float32) * math.log(2) + 2 * artanh
-
-
 def _signed(value: Array, word: Array) -> Array:
     """`value`, negated where the word's lowest bit is set."""
     bits = lax.bitcast_convert_type(value, jnp.uint32) ^ (word << 31)
@@ -147,7 +141,7 @@ def _signed(value: Array, word: Array) -> Array:
 
 
 def _box_muller(first: Array, second: Array, lower: Array) -> Array:
-    radius = jnp.sqrt(-2 * _log(_open_unit(first)))
+    radius = jnp.sqrt(-2 * log32(_open_unit(first)))
     turn = unit(second)
     coordinate = radius * quarter_sine(jnp.where(lower, 1 - turn, turn))
     return _signed(coordinate, jnp.where(lower, second >> 1, second))

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.kernels.control import by_rows, unfused
+from evojax_core.kernels.control import Kernel, by_rows, unfused
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 _IMPLEMENTATION = "threefry2x32"
 # Up to here, encrypting each block twice costs less than compiling a second kernel.
 _FEW_BLOCKS = 1024
+_SHARED_PAIRS = 64
 
 Transform = Callable[[Array, Array, Array], Array]
 
@@ -52,60 +53,67 @@ def as_key(words: Array) -> Array:
 
 def split(key: Array, count: int = 2, stream: Any = 0) -> Array:
     """`count` new keys. Stream 0 is `jax.random.split`; each other stream is independent of it."""
-    # Small splits share one size, so that they share one compiled kernel.
-    return as_key(draw(key, max(count, 4), stream=stream)[:, :count].T)
+    return as_key(draw(key, count, stream=stream).T)
 
 
 def draw(key: Array, pairs: int, transform: Transform | None = None, stream: Any = 0) -> Array:
     """An array of shape (2, pairs) made from the first `pairs` blocks of a key's stream.
 
     `transform(first, second, lower)` turns each block's two words into two float32s, and must
-    give the second output where `lower` is true. By default the outputs are the words.
+    give the second where `lower` is true. By default the outputs are the words.
     """
-    counter = jnp.asarray(stream).astype(jnp.uint32).reshape(1)
-    return _drawing(pairs, transform or _either_word)(key_words(key)[None], counter)[0]
+    counter = (stream if isinstance(stream, Array) else np.array(stream)).astype(np.uint32)
+    return _drawing(pairs, transform or _either_word)(key_words(key)[None], counter[None])[0]
 
 
 def _either_word(first: Array, second: Array, lower: Array) -> Array:
-    return jnp.where(lower, second, first)
+    return lax.select(lower, second, first)
 
 
 @functools.cache
-def _drawing(pairs: int, transform: Transform) -> Callable[[Array, Array], Array]:
-    """`draw` for rows of keys and streams. `vmap` adds rows, so the kernels keep their form."""
-
-    def blocks(keys: Array, streams: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        def spread(column: Array) -> Array:
-            return lax.broadcast_in_dim(column, shape, (0,))
-
-        places = lax.broadcasted_iota(jnp.uint32, shape, len(shape) - 1)
-        return encrypt(spread(keys[:, 0]), spread(keys[:, 1]), spread(streams), places)
-
-    def finish(first: Array, second: Array) -> Array:
-        return transform(first, second, lax.broadcasted_iota(jnp.int32, first.shape, 1) == 1)
-
-    def in_one_kernel(keys: Array, streams: Array) -> Array:
-        return finish(*blocks(keys, streams, (len(keys), 2, pairs)))
-
-    # A CPU kernel has one output, so a block's two words travel as the halves of a complex number.
-    def pack(keys: Array, streams: Array) -> Array:
-        halves = blocks(keys, streams, (len(keys), pairs))
-        return lax.complex(*(lax.bitcast_convert_type(half, jnp.float32) for half in halves))
-
-    def unpack(both: Array) -> Array:
-        both = lax.broadcast_in_dim(both, (len(both), 2, pairs), (0, 2))
-        return finish(*(lax.bitcast_convert_type(h, jnp.uint32) for h in (both.real, both.imag)))
+def _drawing(pairs: int, transform: Transform) -> Kernel:
+    """`draw` for rows of keys and streams."""
 
     def on_cpu(keys: Array, streams: Array) -> Array:
-        if len(keys) * pairs <= _FEW_BLOCKS:
-            return unfused(in_one_kernel, keys, streams)
-        return unfused(unpack, unfused(pack, keys, streams))
+        if len(keys) * pairs > _FEW_BLOCKS:
+            return unfused(_unpack, unfused(_pack, keys, streams, pairs=pairs), transform=transform)
+        # Small draws share one size, so that they share one compiled kernel.
+        padded = max(pairs, min(_SHARED_PAIRS, _FEW_BLOCKS // len(keys)))
+        return unfused(_twice, keys, streams, pairs=padded, transform=transform)[..., :pairs]
 
     def elsewhere(keys: Array, streams: Array) -> Array:
-        return finish(*(jnp.stack([h, h], axis=1) for h in blocks(keys, streams, (len(keys), pairs))))
+        return _finish(*_blocks(keys, streams, (len(keys), pairs)), transform)
 
     def outline(keys: Array, streams: Array) -> Array:
         words = lax.broadcast_in_dim(keys[:, 0] ^ streams, (len(keys), 2, pairs), (0,))
         return words if transform is _either_word else words.astype(jnp.float32)
 
     return by_rows(on_cpu, elsewhere, outline)
+
+
+def _blocks(keys: Array, streams: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    columns = (lax.broadcast_in_dim(column, shape, (0,)) for column in (*keys.T, streams))
+    key0, key1, stream = columns
+    return encrypt(key0, key1, stream, lax.broadcasted_iota(jnp.uint32, shape, len(shape) - 1))
+
+
+def _finish(first: Array, second: Array, transform: Transform) -> Array:
+    shape = (len(first), 2, first.shape[-1])
+    if first.ndim == 2:
+        first, second = (lax.broadcast_in_dim(half, shape, (0, 2)) for half in (first, second))
+    return transform(first, second, lax.broadcasted_iota(jnp.int32, shape, 1) == 1)
+
+
+def _twice(keys: Array, streams: Array, pairs: int, transform: Transform) -> Array:
+    return _finish(*_blocks(keys, streams, (len(keys), 2, pairs)), transform)
+
+
+def _pack(keys: Array, streams: Array, pairs: int) -> Array:
+    """A CPU kernel has one output, so a block's two words travel as one complex number."""
+    halves = _blocks(keys, streams, (len(keys), pairs))
+    return lax.complex(*(lax.bitcast_convert_type(half, jnp.float32) for half in halves))
+
+
+def _unpack(both: Array, transform: Transform) -> Array:
+    first, second = (lax.bitcast_convert_type(h, jnp.uint32) for h in (both.real, both.imag))
+    return _finish(first, second, transform)

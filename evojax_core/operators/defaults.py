@@ -97,4 +97,4 @@ def _per_part(choice: Choice, space: Mixed, family: type[Variation], default: De
             # A default changes about one gene of its part; together they should change about one.
             operator = operator.replace(child_rate=part.size / space.size)
         parts[name] = operator
-    return crossovers.PerPart(parts=parts) if family is Crossover else mutations.PerPart(parts)
+    return (crossovers.PerPart if family is Crossover else mutations.PerPart)(parts=parts)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.engine.problem import Problem
-from evojax_core.kernels.waves import cosine, sine
+from evojax_core.kernels.elementary import cosine, sine
 from evojax_core.spaces import Real
 
 _TURN = 2 * math.pi

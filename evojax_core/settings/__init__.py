@@ -1,5 +1,6 @@
 """How parts declare their settings: what is checked, what is traced and what is compiled in."""
 
+from evojax_core.settings.base import Part
 from evojax_core.settings.bundle import Bundle
 from evojax_core.settings.fields import (
     Number,
@@ -14,7 +15,6 @@ from evojax_core.settings.fields import (
     probability,
     whole_number,
 )
-from evojax_core.settings.base import Part
 
 __all__ = [
     "Bundle",

@@ -15,7 +15,7 @@ from evojax_core.settings.base import describe
 from evojax_core.spaces.base import Genomes, Sequence, as_array, as_shape, flatten
 
 # Within these bounds, a gene plus any step across the range cannot overflow.
-_INTEGER_LIMITS = {np.dtype(np.int32): 2**29, np.dtype(np.int64): 2**61}
+_INTEGER_LIMITS: dict[np.dtype, int] = {np.dtype(np.int32): 2**29, np.dtype(np.int64): 2**61}
 
 
 class Numeric(Sequence):
@@ -37,6 +37,11 @@ class Numeric(Sequence):
     def offset(self, start: Genomes, end: Genomes) -> Array:
         """The steps that lead from `start` to `end`."""
         return (end - start).astype(self.step_dtype)
+
+    @property
+    def width(self) -> Array:
+        """Each variable's range, which is infinite if it is open."""
+        return self.offset(jnp.asarray(self.low), self.high)
 
     @property
     def step_dtype(self) -> np.dtype:
@@ -79,7 +84,7 @@ class Numeric(Sequence):
         if not inside.all():
             at = int(np.argmin(inside))
             raise ValueError(
-                f"variable {at} is {genome[at]!s}, outside its bounds {low[at]:.7g} to {high[at]:.7g}"
+                f"variable {at} is {genome[at]!s}, outside {low[at]:.7g} to {high[at]:.7g}"
             )
         return nearest
 

@@ -75,7 +75,7 @@ class Weights(Continuous):
         if layout != self.layout:
             raise ValueError("a solution of this space is a tree like the one given to Weights")
         arrays = [as_array(x, s.shape, s.dtype) for x, s in zip(leaves, self.slots, strict=True)]
-        return eqx.combine(layout.unflatten(arrays), solution)
+        return eqx.combine(self.layout.unflatten(arrays), solution)
 
     def __repr__(self) -> str:
         return f"Weights(<{self.size} values in {len(self.slots)} arrays>)"

@@ -23,7 +23,7 @@ class Intermediate(Crossover):
 
 
 class _Spreading(Crossover):
-    """With probability `gene_rate` a gene is spread; otherwise it comes whole from either parent."""
+    """With probability `gene_rate` a gene is spread. Else it comes whole from either parent."""
 
     fits = (Numeric,)
     gene_rate: Number = probability(1.0, kw_only=True)

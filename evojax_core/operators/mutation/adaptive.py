@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.kernels import random
+from evojax_core.kernels.elementary import exp32
 from evojax_core.operators.mutation.base import Mutation
 from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.settings import Number, choice, flag, number, positive
@@ -69,13 +70,13 @@ class SelfAdaptive(Mutation):
             change = tau * random.normal(key, steps.shape)
         if self.rule == "additive":
             return jnp.maximum(1 + change, _LEAST_ADDITIVE_FACTOR).astype(steps.dtype)
-        return jnp.exp(change).astype(steps.dtype)
+        return exp32(change).astype(steps.dtype)
 
     def _limits(self, sigma: Array, space: Numeric) -> tuple[Array, Array]:
         """The least and the greatest multiples of `sigma` that a step size may reach."""
         numbers = np.finfo(sigma.dtype)
         sigma = jnp.maximum(sigma, numbers.tiny)
-        highest = jnp.clip(space.offset(space.low, space.high) / sigma, 1, np.sqrt(numbers.max))
+        highest = jnp.clip(space.width / sigma, 1, np.sqrt(numbers.max))
         lowest = jnp.asarray(numbers.tiny / numbers.eps)
         if not isinstance(space, Continuous):
             lowest = _LEAST_INTEGER_STEP / sigma

@@ -69,7 +69,7 @@ class Mutation(Variation):
 class Custom(Mutation):
     """`function(key, solution)`, which returns the changed solution."""
 
-    function: Callable[..., Any] = eqx.field(static=True)
+    function: Callable[..., Any] = eqx.field(static=True, kw_only=True)
 
     def mutate(self, key: Array, solution: Any) -> Any:
         return self.function(key, solution)
@@ -78,7 +78,7 @@ class Custom(Mutation):
 class PerPart(Mutation):
     """A mutation, or None, for each part of a `Mixed` space. Algorithms take the dict itself."""
 
-    parts: dict[str, Mutation | None]
+    parts: dict[str, Mutation | None] = eqx.field(kw_only=True)
 
     def _each(self, space: Space) -> list[tuple[str, Mutation, Space]]:
         assert isinstance(space, Mixed)

@@ -66,7 +66,7 @@ class Shuffle(_Rearranging):
 
     def sources(self, key: Array, places: Array, first: Array, second: Array) -> Array:
         inside = _between(places, first, second)
-        lots = jnp.where(inside, random.words(key, places.shape) >> 1, jnp.uint32(2**31))
+        lots = jnp.where(inside, -random.lots(key, places.shape), 1)
         return jnp.where(inside, jnp.minimum(first, second) + ranks(lots), places)
 
 

@@ -1,0 +1,56 @@
+"""evojax_core, through its public calls, with default bookkeeping and a user's own function."""
+
+import jax
+
+import evojax_core as evo
+from benchmarks.sides.common import BOUND, GA_SIGMA, sphere
+
+
+def _running(algorithm, problem, runs, generations):
+    jax.devices()
+
+    def work():
+        result = evo.run(algorithm, problem, generations=generations, runs=runs, progress=False)
+        return result.evaluations.sum(), result.best.value
+
+    return work
+
+
+def _on_sphere(algorithm, runs, size, generations):
+    problem = evo.Problem(sphere, evo.Real(-BOUND, BOUND, shape=size))
+    return _running(algorithm, problem, runs, generations)
+
+
+def real_ga(population, **sizes):
+    algorithm = evo.GA(
+        population_size=population,
+        selection=evo.selection.Truncation(0.5),
+        crossover=evo.crossover.Uniform(),
+        mutation=evo.mutation.Gaussian(GA_SIGMA),
+        elites=0,
+    )
+    return _on_sphere(algorithm, **sizes)
+
+
+def default_ga(population, **sizes):
+    return _on_sphere(evo.GA(population_size=population), **sizes)
+
+
+def bit_ga(runs, population, size, generations, built_in):
+    algorithm = evo.GA(
+        population_size=population,
+        selection=evo.selection.Tournament(2),
+        crossover=evo.crossover.Uniform(),
+        mutation=evo.mutation.BitFlip(1 / size),
+        elites=0,
+    )
+    own = evo.Problem(lambda bits: bits.sum(), evo.Bits(size), maximize=True)
+    return _running(algorithm, evo.problems.onemax(size) if built_in else own, runs, generations)
+
+
+def adaptive_es(population, **sizes):
+    mutation = evo.mutation.SelfAdaptive(1.0, per_variable=False)
+    algorithm = evo.ES(
+        parents=population // 4, offspring=population, crossover=None, mutation=mutation
+    )
+    return _on_sphere(algorithm, **sizes)

@@ -1,0 +1,34 @@
+"""DEAP, with a process a core."""
+
+import functools
+import os
+import random
+from concurrent.futures import ProcessPoolExecutor
+
+from deap import algorithms, base, creator, tools
+
+creator.create("Fitness", base.Fitness, weights=(1.0,))
+creator.create("Individual", list, fitness=creator.Fitness)
+
+
+def _one_run(population, size, generations, seed):
+    random.seed(seed)
+    toolbox = base.Toolbox()
+    toolbox.register("clone", creator.Individual)
+    toolbox.register("evaluate", lambda bits: (sum(bits),))
+    toolbox.register("select", tools.selTournament, tournsize=2)
+    toolbox.register("mate", tools.cxUniform, indpb=0.5)
+    toolbox.register("mutate", tools.mutFlipBit, indpb=1 / size)
+    members = [creator.Individual(random.choices((0, 1), k=size)) for _ in range(population)]
+    statistics = tools.Statistics(lambda member: member.fitness.values[0])
+    statistics.register("best", max)
+    log = algorithms.eaSimple(members, toolbox, 1, 1, generations - 1, statistics, verbose=False)[1]
+    return max(log.select("best"))
+
+
+def bit_ga(runs, population, size, generations):
+    # Runs are made one by one, so one a core shows the rate.
+    runs = min(runs, os.cpu_count())
+    pool = ProcessPoolExecutor()
+    one_run = functools.partial(_one_run, population, size, generations)
+    return lambda: (runs * population * generations, list(pool.map(one_run, range(runs))))

@@ -1,0 +1,347 @@
+"""What the engine guarantees by itself, shown on a few algorithms."""
+
+import _thread
+import subprocess
+import sys
+import threading
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import evojax_core as evo
+from evojax_core import mutation, problems
+from evojax_core.engine.history import Recorder
+from evojax_core.experiment import scheduler, table
+
+SMALL = evo.GA(population_size=30, elites=2)
+SPHERE = problems.sphere(3)
+
+
+def test_counts_and_stop_reasons():
+    result = evo.run(SMALL, SPHERE, generations=10)
+    assert (result.generations, result.evaluations, result.stop_reason) == (
+        10,
+        30 + 9 * 28,
+        "generations",
+    )
+    assert (result.best.solution.shape, result.population.solutions.shape) == ((3,), (30, 3))
+    result = evo.run(SMALL, SPHERE, evaluations=1000, generations=10**15)
+    assert (result.evaluations, result.stop_reason) == (30 + 34 * 28, "evaluations")
+    assert evo.run(SMALL, SPHERE, evaluations=30).generations == 1
+
+
+def test_each_run_stops_for_its_own_reason():
+    result = evo.run(SMALL, problems.onemax(60), target=60, patience=6, generations=32, runs=200)
+    assert set(result.stop_reason) == {"target", "stagnation", "generations"}
+    assert ((result.best.value == 60) == (result.stop_reason == "target")).all()
+    for row in np.flatnonzero(result.stop_reason == "stagnation"):
+        assert result.generations[row] == result.history.best[row].argmax() + 1 + 6
+    assert (result.population.values.max(axis=1) == result.best.value).all()
+    assert (result.population.solutions.sum(axis=2) == result.population.values).all()
+
+
+def test_seconds_are_shared_among_all_runs():
+    result = evo.run(evo.GA(), problems.sphere(100), seconds=0.5, runs=60)
+    assert (result.stop_reason == "seconds").all()
+    assert result.generations.min() > 1
+    assert (evo.run(evo.GA(), problems.sphere(100), seconds=0, runs=60).generations == 1).all()
+
+
+def test_ctrl_c_keeps_the_result_so_far(monkeypatch):
+    store, chunks = table.Table.store, []
+
+    def store_then_interrupt(*arguments):
+        store(*arguments)
+        chunks.append(None)
+        if len(chunks) == 2:
+            _thread.interrupt_main()
+
+    monkeypatch.setattr(table.Table, "store", store_then_interrupt)
+    result = evo.run(SMALL, SPHERE, generations=10**9)
+    monkeypatch.undo()
+    assert result.stop_reason == "interrupted"
+    assert not [thread for thread in threading.enumerate() if "evojax" in thread.name]
+    unbroken = evo.run(SMALL, SPHERE, generations=result.generations)
+    np.testing.assert_array_equal(result.population.solutions, unbroken.population.solutions)
+
+
+def test_chunks_do_not_change_results(monkeypatch):
+    def outcome():
+        return evo.run(
+            evo.GA(), problems.rastrigin(40), target=150, generations=60, runs=70, history=11
+        )
+
+    whole = outcome()
+    monkeypatch.setattr(scheduler, "_MOST_GENERATIONS_A_CHUNK", 3)
+    pieces = outcome()
+    assert len(set(whole.generations)) > 3
+    np.testing.assert_array_equal(whole.population.solutions, pieces.population.solutions)
+    np.testing.assert_array_equal(whole.history.mean, pieces.history.mean)
+
+
+def test_finished_runs_leave_their_blocks(monkeypatch):
+    advance, made = table.Table.advance, []
+
+    def counted(self, block, generations):
+        state, count = advance(self, block, generations)
+        made.append(count * len(block.rows))
+        return state, count
+
+    monkeypatch.setattr(table.Table, "advance", counted)
+    monkeypatch.setattr(scheduler, "_MOST_GENERATIONS_A_CHUNK", 5)
+    stuck = evo.Problem(lambda x: x[0], evo.Real(0, 1, 4000))
+    result = evo.run(
+        evo.OnePlusOne(mutation=mutation.Gaussian(0)), stuck, target=0.95, generations=200, runs=400
+    )
+    assert 5 < (result.generations == 200).sum() < 40
+    assert sum(made) < 0.3 * 400 * 200
+
+
+def test_a_run_has_one_stream_in_any_batch_and_in_step():
+    problem = problems.onemax(70)
+    few, many = (evo.run(SMALL, problem, generations=6, runs=runs, seed=9) for runs in (10, 1000))
+    np.testing.assert_array_equal(few.population.solutions[7], many.population.solutions[7])
+    state = evo.init(SMALL, problem, jax.random.fold_in(jax.random.key(9), 7))
+    for _ in range(5):
+        state = evo.step(SMALL, problem, state)
+    np.testing.assert_array_equal(
+        evo.population(SMALL, problem, state).solution, few.population.solutions[7]
+    )
+    assert (state.generation, int(state.evaluations), state.best.value) == (
+        6,
+        few.evaluations[7],
+        few.best.value[7],
+    )
+
+
+def test_another_process_gives_the_same_bits_and_importing_touches_nothing():
+    script = """
+import sys, jax, evojax_core as evo
+from jax._src import xla_bridge
+assert not xla_bridge.backends_are_initialized() and not jax.config.jax_enable_x64
+assert not {"matplotlib", "pandas", "scipy.stats", "tqdm"} & set(sys.modules)
+result = evo.run(evo.GA(population_size=30, elites=2), evo.problems.sphere(3), generations=10)
+print(result.best.solution.tobytes())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
+    assert printed.strip() == str(evo.run(SMALL, SPHERE, generations=10).best.solution.tobytes())
+
+
+@pytest.mark.parametrize(("given", "first_generation"), [(1, 30), (7, 30), (45, 45)])
+def test_initial_solutions_join_the_first_population(given, first_generation):
+    starts = np.random.default_rng(0).uniform(-0.1, 0.1, (given, 3)).astype(np.float32)
+    result = evo.run(SMALL, SPHERE, generations=1, initial=starts[0] if given == 1 else starts)
+    assert result.evaluations == first_generation
+    best_starts = starts[np.argsort((starts**2).sum(axis=1))][:30]
+    assert set(map(tuple, best_starts)) <= set(map(tuple, result.population.solutions))
+    np.testing.assert_allclose(
+        result.population.values, (result.population.solutions**2).sum(axis=1), rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "size", "evaluations"),
+    [
+        (evo.GA(population_size=1), 1, 5),
+        (evo.GA(population_size=7, elites=6), 7, 11),
+        (evo.ES(parents=1, offspring=2), 1, 10),
+        (evo.ES(parents=9, offspring=2, survival="plus"), 9, 17),
+        (evo.EP(population_size=1), 1, 5),
+    ],
+    ids=repr,
+)
+def test_edge_sizes(algorithm, size, evaluations):
+    result = evo.run(algorithm, problems.sphere(1), generations=5)
+    assert result.evaluations == evaluations
+    assert result.population.solutions.shape == (size, 1)
+    np.testing.assert_allclose(
+        result.population.values, result.population.solutions[:, 0] ** 2, rtol=1e-6
+    )
+
+
+def test_a_long_history_is_the_full_one_at_a_wider_stride():
+    metrics = {"centre": lambda solutions, values: solutions.mean(axis=0)}
+    full, short = (
+        evo.run(SMALL, SPHERE, generations=301, history=h, metrics=metrics).history
+        for h in (501, 9)
+    )
+    assert full.generations.tolist() == list(range(1, 302))
+    assert short.generations.tolist() == [1, 65, 129, 193, 257, 301]
+    for record in ("best", "mean", "diversity", "evaluations", "centre"):
+        np.testing.assert_array_equal(short[record], full[record][short.generations - 1])
+    assert int(Recorder(501).is_due(jnp.arange(1, 10**6)).sum()) < 3500
+
+
+def test_history_records_what_it_says():
+    result = evo.run(evo.RandomSearch(), evo.Problem(jnp.sum, evo.Real(0, 3, 50)), generations=20)
+    assert result.history.diversity.mean() == pytest.approx(3 / 3, rel=0.02)
+    assert result.history.mean[-1] == pytest.approx(result.population.values.mean())
+    assert result.history.step_size is None
+
+
+def test_values_are_ranked_in_the_precision_given():
+    lifted = evo.Problem(lambda x: 1e9 + (x * x).sum(), evo.Real(-1, 1, 3, dtype="float64"))
+    assert evo.run(SMALL, lifted, generations=100).best.value - 1e9 < 1e-5
+    assert not jax.config.jax_enable_x64
+    wide = evo.Problem(lambda bits: 2**30 + bits.sum(), evo.Bits(20), maximize=True)
+    assert evo.run(SMALL, wide, generations=100).best.value == 2**30 + 20
+
+
+def test_an_offset_costs_no_precision():
+    problem = evo.Problem(SPHERE.fn, SPHERE.space, offset=-1000, optimum=-1000)
+    result = evo.run(SMALL, problem, target=-1000 + 1e-8, generations=5000)
+    assert result.stop_reason == "target"
+    assert (result.best.solution.astype(float) ** 2).sum() <= 1.0001e-8
+
+
+def test_counts_pass_32_bits(key):
+    state = evo.init(SMALL, SPHERE, key)
+    state = eqx.tree_at(lambda s: s.run.books.evaluations.low, state, jnp.uint32(2**32 - 1))
+    assert int(evo.step(SMALL, SPHERE, state).evaluations) == 2**32 + 27
+
+
+def test_noise_is_reported_from_a_fresh_counted_draw():
+    problem = evo.Problem(
+        lambda x, key: (x * x).sum() + jax.random.normal(key), SPHERE.space, noise="independent"
+    )
+    result = evo.run(SMALL, problem, evaluations=1000, runs=2000)
+    luck = result.best.value - (result.best.solution**2).sum(axis=1)
+    assert (luck.mean(), luck.std()) == pytest.approx((0, 1), abs=0.08)
+    assert (result.evaluations == 31 * 32).all()
+
+
+def test_shared_noise_is_one_draw_a_generation():
+    problem = evo.Problem(lambda x, key: jax.random.normal(key), SPHERE.space, noise="shared")
+    result = evo.run(SMALL, problem, generations=4)
+    assert len(set(result.population.values)) == 1
+    assert len({*result.history.mean, *result.history.best}) == 8
+
+
+def test_stale_scores_do_not_outlive_a_shift():
+    def shifting(x, generation):
+        return jnp.where(generation <= 40, (x * x).sum(), 10 + ((x - 2) ** 2).sum())
+
+    problem = evo.Problem(shifting, SPHERE.space, timed=True)
+    result = evo.run(
+        evo.ES(parents=5, offspring=30, survival="plus", mutation=mutation.Gaussian(0.1)),
+        problem,
+        generations=120,
+    )
+    assert result.best.value == pytest.approx(10, abs=0.01)
+    assert result.best.value == pytest.approx(
+        problem.evaluate(result.best.solution, generation=120)
+    )
+    assert result.evaluations == 30 + 119 * 35
+
+
+def test_a_run_with_only_a_target_gives_up_if_nothing_ever_scores():
+    result = evo.run(SMALL, evo.Problem(lambda x: x.sum() * jnp.nan, SPHERE.space), target=0)
+    assert (result.stop_reason, result.best.solution) == ("failed", None)
+    assert "no evaluation gave a valid value" in repr(result)
+
+
+def test_a_function_is_known_by_what_it_computes(compilations):
+    surroundings = {"centre": np.zeros(3, np.float32), "power": 2}
+
+    def function(x):
+        return (jnp.abs(x - surroundings["centre"]) ** surroundings["power"]).sum()
+
+    def solve(function):
+        return evo.run(SMALL, evo.Problem(function, SPHERE.space), generations=100).best
+
+    solve(function)
+    compilations.clear()
+    surroundings["centre"] = np.ones(3, np.float32)
+    np.testing.assert_allclose(solve(function).solution, 1, atol=0.01)
+    np.testing.assert_allclose(solve(lambda x: function(x)).solution, 1, atol=0.01)
+    assert compilations == []
+    surroundings["power"] = 0
+    assert solve(function).value == 3
+
+
+def test_rates_of_any_type_share_a_compilation(compilations, key):
+    step = eqx.filter_jit(evo.step)
+    state = evo.init(evo.GA(mutation=mutation.Gaussian(0.5)), SPHERE, key)
+    compilations.clear()
+    for sigma in (1, 1.0, np.float32(1), np.float64(0.3)):
+        step(evo.GA(mutation=mutation.Gaussian(sigma)), SPHERE, state)
+    assert len(compilations) == 1
+
+
+def test_step_runs_under_vmap_and_shard_map(key):
+    def final(sigma, key):
+        algorithm = evo.GA(
+            population_size=20, mutation=mutation.Gaussian(sigma, rate=0.5), crossover=None
+        )
+        state = evo.init(algorithm, SPHERE, key)
+        return jax.lax.fori_loop(
+            0, 40, lambda _, s: evo.step(algorithm, SPHERE, s), state
+        ).best.value
+
+    mesh, spec = jax.make_mesh((1,), ("runs",), (jax.sharding.AxisType.Auto,)), jax.P("runs")
+    sharded = jax.shard_map(jax.vmap(final), mesh=mesh, in_specs=spec, out_specs=spec)
+    frozen, moving = jax.jit(sharded)(jnp.array([0.0, 0.2]), jnp.stack([key, key]))
+    assert frozen == evo.init(evo.GA(population_size=20), SPHERE, key).best.value
+    assert moving < 0.01
+
+
+def test_ones_own_operators_and_algorithm_are_first_class():
+    class Shrink(mutation.Mutation):
+        factor: float
+
+        def mutate(self, key, solution):
+            return solution * self.factor
+
+    class Cloud(evo.Algorithm):
+        sigma: float
+
+        def init(self, space, seeds, key):
+            return {"centre": space.sample(key, 1)[0], "key": key, "age": 0}
+
+        def ask(self, space, state, key):
+            return state["centre"] + self.sigma * jax.random.normal(key, (20, space.size)), state
+
+        def tell(self, space, state, scored, key):
+            return state | {"centre": scored.best(5).genomes.mean(axis=0), "age": state["age"] + 1}
+
+    algorithm = evo.GA(mutation=Shrink(0.5), crossover=lambda key, a, b: (b, a), elites=0)
+    assert evo.run(algorithm, SPHERE, generations=20).best.value < 1e-10
+    result = evo.run(Cloud(0.2), SPHERE, evaluations=2010, runs=3)
+    assert (result.evaluations == 2000).all()
+    assert result.best.value.max() < 0.02
+
+
+def test_any_function_of_the_generation_is_a_schedule():
+    algorithm = evo.GA(mutation=mutation.Gaussian(optax.exponential_decay(1.0, 1, 0.5)))
+    np.testing.assert_allclose(
+        evo.run(algorithm, SPHERE, generations=3).history.step_size, [0.5, 0.25, 0.125]
+    )
+
+
+def test_lapack_calls_in_a_function_do_not_hang():
+    script = """
+import jax.numpy as jnp, evojax_core as evo
+f = lambda x: jnp.linalg.cholesky(jnp.eye(40) + jnp.outer(x, x)).trace()
+problem = evo.Problem(f, evo.Real(-1, 1, 40))
+print(evo.run(evo.GA(population_size=64), problem, generations=40, runs=8).stop_reason[0])
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
+        == "generations\n"
+    )
+
+
+def test_repr_plot_and_progress(capsys):
+    result = evo.run(SMALL, SPHERE, generations=60, runs=5, progress=True)
+    assert "100%" in capsys.readouterr().err
+    assert "GA(population_size=30, elites=2) on sphere(3), 5 runs" in repr(result)
+    assert "generations (5)" in repr(result)
+    ax = result.plot()
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.median(result.history.best, axis=0))
+    assert (ax.get_yscale(), len(ax.collections)) == ("log", 2)
+    evo.run(SMALL, SPHERE, generations=60, runs=5)
+    assert capsys.readouterr().err == ""

@@ -1,0 +1,78 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import evojax_core as evo
+from evojax_core import selection, survival
+
+PARABOLA = np.array([36, 44, 14, 14, 56, 54])
+
+
+@pytest.mark.parametrize(
+    ("operator", "intensity"),
+    [
+        (selection.Tournament(2), 0.564190),
+        (selection.Tournament(3), 0.846284),
+        (selection.Tournament(5), 1.162964),
+        (selection.Truncation(0.5), 0.797885),
+        (selection.Truncation(0.2), 1.399810),
+        (selection.LinearRank(2), 1 / np.pi**0.5),
+        (selection.LinearRank(1.4), 0.4 / np.pi**0.5),
+        (selection.Uniform(), 0),
+    ],
+    ids=repr,
+)
+def test_selection_intensity(operator, intensity, key):
+    fitness = np.random.default_rng(0).permutation(
+        stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
+    )
+    chosen = operator(key, fitness, 1_000_000, maximize=True)
+    assert fitness[np.asarray(chosen)].mean() == pytest.approx(intensity, abs=0.004)
+
+
+def test_roulette_shares_of_the_worked_example(key):
+    problem = evo.problems.parabola()
+    assert [problem.evaluate(x) for x in (12, 4, 1, 14, 7, 9)] == PARABOLA.tolist()
+    shares = selection.shares(PARABOLA, maximize=True)
+    np.testing.assert_allclose(100 * shares, [16.5, 20.2, 6.4, 6.4, 25.7, 24.8], atol=0.05)
+    counts = np.bincount(selection.Roulette()(key, PARABOLA, 218_000, maximize=True))
+    assert stats.chisquare(counts, 1000 * PARABOLA).pvalue > 1e-4
+
+
+def test_a_pointer_takes_the_first_sum_strictly_above_it():
+    pointers = jnp.array([0, 0.2499, 0.25, 0.5, 1])
+    assert selection.spin(jnp.array([0.0, 1, 0, 1, 2, 0]), pointers).tolist() == [1, 1, 3, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("values", "maximize", "expected"),
+    [
+        ([0.0, 0, 0], True, [1 / 3] * 3),
+        ([-1.0, 0, 2], True, [0, 1 / 4, 3 / 4]),
+        ([1.0, 3, 4], False, [3 / 4, 1 / 4, 0]),
+        ([5.0, 5, np.nan], False, [1 / 2, 1 / 2, 0]),
+        ([1, np.inf, 3], True, [1 / 4, 0, 3 / 4]),
+        ([np.nan] * 3, True, [1 / 3] * 3),
+        ([3e38] * 3, True, [1 / 3] * 3),
+        ([2**30, 2**30 + 1, 2**30 + 2], False, [2 / 3, 1 / 3, 0]),
+    ],
+)
+def test_roulette_shares_of_awkward_values(values, maximize, expected):
+    np.testing.assert_allclose(selection.shares(values, maximize=maximize), expected, rtol=1e-6)
+
+
+def test_universal_sampling_is_within_one_of_expectation_and_shuffled(key):
+    chosen = np.asarray(selection.StochasticUniversal()(key, PARABOLA, 100, maximize=True))
+    assert (np.abs(np.bincount(chosen) - 100 * PARABOLA / PARABOLA.sum()) < 1).all()
+    assert (np.diff(chosen) < 0).sum() > 20
+
+
+def test_survival_keeps_the_best(key):
+    values = np.array([3, np.nan, 1, 2, -np.inf, 1])
+    assert survival.Elitism()(key, values, 3).tolist() == [2, 5, 3]
+    survivors = survival.RoundRobin(2)(key, np.arange(100.0), 50).tolist()
+    assert survivors[0] == 0
+    assert len(set(survivors)) == 50
+    assert max(survivors) > 50
+    assert np.mean(survivors) < 40
