@@ -1,6 +1,11 @@
 """A fast and trustworthy evolution engine on JAX: `evo.run(evo.GA(), problem, generations=500)`."""
 
 from evojax_core import problems
+from evojax_core.algorithms.cma import CMAES, SepCMAES
+from evojax_core.algorithms.differential import DE
+from evojax_core.algorithms.restarts import Restarts
+from evojax_core.algorithms.shade import SHADE
+from evojax_core.algorithms.swarm import PSO
 from evojax_core.algorithms.genetic import GA
 from evojax_core.algorithms.local import OnePlusOne, SimulatedAnnealing
 from evojax_core.algorithms.protocol import Algorithm, Population
@@ -28,6 +33,7 @@ from evojax_core.spaces import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "CMAES", "DE", "PSO", "SHADE", "SepCMAES", "Restarts",
     "EP",
     "ES",
     "GA",

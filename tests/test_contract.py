@@ -22,7 +22,8 @@ BUDGET = 12_000
 
 @pytest.fixture(params=KINDS, ids=lambda kind: kind.__name__, scope="module")
 def algorithm(request):
-    return request.param()
+    kind = request.param
+    return kind(evo.DE(), patience=30) if kind is evo.Restarts else kind()
 
 
 def goal(algorithm):

@@ -15,7 +15,7 @@ import pytest
 import evojax_core as evo
 from evojax_core import mutation, problems
 from evojax_core.engine.history import Recorder
-from evojax_core.experiment import scheduler, table
+from evojax_core.experiment import programs, scheduler, table
 
 SMALL = evo.GA(population_size=30, elites=2)
 SPHERE = problems.sphere(3)
@@ -55,10 +55,11 @@ def test_ctrl_c_keeps_the_result_so_far(monkeypatch):
     store, chunks = table.Table.store, []
 
     def store_then_interrupt(*arguments):
-        store(*arguments)
+        turns = store(*arguments)
         chunks.append(None)
         if len(chunks) == 2:
             _thread.interrupt_main()
+        return turns
 
     monkeypatch.setattr(table.Table, "store", store_then_interrupt)
     result = evo.run(SMALL, SPHERE, generations=10**9)
@@ -84,14 +85,14 @@ def test_chunks_do_not_change_results(monkeypatch):
 
 
 def test_finished_runs_leave_their_blocks(monkeypatch):
-    advance, made = table.Table.advance, []
+    call, made = programs.ChunkProgram.__call__, []
 
-    def counted(self, block, generations):
-        state, count = advance(self, block, generations)
-        made.append(count * len(block.rows))
+    def counted(self, inputs, state, present, generations):
+        state, count = call(self, inputs, state, present, generations)
+        made.append(count * len(present))
         return state, count
 
-    monkeypatch.setattr(table.Table, "advance", counted)
+    monkeypatch.setattr(programs.ChunkProgram, "__call__", counted)
     monkeypatch.setattr(scheduler, "_MOST_GENERATIONS_A_CHUNK", 5)
     stuck = evo.Problem(lambda x: x[0], evo.Real(0, 1, 4000))
     result = evo.run(

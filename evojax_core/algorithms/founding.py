@@ -14,7 +14,7 @@ from jax import Array
 from evojax_core.algorithms.protocol import Population
 from evojax_core.kernels.control import length, rarely, select, take, with_tail
 from evojax_core.kernels.costs import worst
-from evojax_core.spaces import Genomes, Space
+from evojax_core.spaces import Genomes, Numeric, Space
 
 
 class Founding(eqx.Module):
@@ -27,11 +27,27 @@ class Founding(eqx.Module):
     def start(
         space: Space, seeds: Population, size: int, batch: int
     ) -> tuple[Population, "Founding"]:
-        """A population of `size` that ends with the best seeds, for `batch` candidates a time."""
+        """A population of `size` that ends with the best seed, for `batch` candidates a time."""
         unscored = jnp.full(size, worst(seeds.costs.dtype))
         blank = Population(space.repair(space.blank(size)), unscored)
-        population = with_tail(blank, take(seeds, slice(size)))
+        population = with_tail(blank, take(take(seeds, slice(size)), slice(None, None, -1)))
         return population, Founding(jnp.array(True), jnp.int32(max(batch - len(seeds), 0)))
+
+    @staticmethod
+    def start_diverse(space: Numeric, seeds: Population, size: int) -> tuple[Population, "Founding"]:
+        """As `start`, for methods that move by differences between members.
+
+        If the seeds all agree in a variable, they could never move in it. Then at most half of
+        the population is theirs.
+        """
+        population, founding = Founding.start(space, seeds, size, size)
+        if len(seeds) <= size // 2:
+            return population, founding
+        kept = seeds.genomes[:size]
+        flat = ((kept == kept[0]).all(axis=0) & (space.low < space.high)).any()
+        missing = jnp.where(flat, size - size // 2, founding.missing)
+        population = population.only(jnp.arange(size, dtype=jnp.int32) >= missing)
+        return population, Founding(founding.due, missing)
 
     def wanted(self, later: Any) -> Array:
         return jnp.where(self.due, self.missing, later)

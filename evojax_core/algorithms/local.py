@@ -90,7 +90,7 @@ class OnePlusOne(_Walker):
 
     def tell(self, space: Space, pending: tuple[Walk, Any], scored: Population, key: Array) -> Walk:
         before = pending[0]
-        accepted = scored.costs[0] <= before.current.costs[0]
+        accepted = scored.matches(before.current)[0]
         state = self._moved(pending, scored, accepted)
         if not self.one_fifth:
             return state

@@ -11,7 +11,7 @@ from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import worst
 from evojax_core.kernels.ordering import best_first
 from evojax_core.settings import Part
-from evojax_core.spaces import Genomes, Space
+from evojax_core.spaces import Continuous, Genomes, Space
 
 
 class Population(eqx.Module):
@@ -31,6 +31,10 @@ class Population(eqx.Module):
         """The best `count` members, in order."""
         return take(self, best_first(self.costs, count))
 
+    def matches(self, rivals: "Population") -> Array:
+        """Row by row, whether a member is no worse. Accepting ties lets a search cross plateaus."""
+        return self.costs <= rivals.costs
+
     def only(self, kept: Array) -> "Population":
         """The same members, with the worst cost wherever `kept` is false."""
         return Population(self.genomes, jnp.where(kept, self.costs, worst(self.costs.dtype)))
@@ -42,7 +46,7 @@ class Algorithm(Part):
     For one of your own, write `init`, `ask` and `tell`. Its state is any pytree of arrays.
     """
 
-    def fitted(self, space: Space) -> Self:
+    def fitted(self, space: Space) -> "Algorithm":
         """This algorithm with its defaults filled in for `space`, or an error if it cannot fit."""
         return self
 
@@ -89,3 +93,35 @@ class Algorithm(Part):
     def converged(self, space: Space, state: Any) -> Array | None:
         """Whether the search can get no further, if the method can tell."""
         return None
+
+    def scaled(self, factor: int) -> Self:
+        """This algorithm, once fitted, with `factor` times the population. For `Restarts`."""
+        size = getattr(self, "population_size", None)
+        if size is None:
+            raise ValueError(f"{self} has no population_size to grow. Use growth=None.")
+        return self.replace(population_size=factor * size)
+
+    def narrowed(self, state: Any, factor: Array) -> Any:
+        """A fresh state with `factor` times the first step size, if it has one. For `Restarts`."""
+        return state
+
+    def wanted_stage(self, state: Any) -> Array | None:
+        """For a method whose shapes change, the stage at which its next generation belongs.
+
+        `run` and `sweep` then go on with `at_stage` of it. Arrays of the state that keep their
+        shape carry over, and the others hold rubbish.
+        """
+        return None
+
+    def at_stage(self, stage: int) -> Self:
+        return self
+
+
+def require(algorithm: Algorithm, space: Space, kind: type[Space]) -> None:
+    """Refuse a space that is not `Continuous` or not `Numeric`, whichever `kind` is."""
+    if not isinstance(space, kind):
+        names = "Real and Weights" if kind is Continuous else "Real, Integer and Weights"
+        raise TypeError(
+            f"{type(algorithm).__name__} works on {names} spaces, not on {space}. "
+            "evo.GA() and evo.ES() work on every space."
+        )

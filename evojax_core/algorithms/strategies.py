@@ -1,6 +1,7 @@
 """Self-adaptive evolution strategies and evolutionary programming."""
 
 import dataclasses
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -59,6 +60,9 @@ class ES(_SelfAdapting):
         offspring = self.offspring or round((self.parents or 30) / _SURVIVING_SHARE)
         parents = self.parents or max(round(offspring * _SURVIVING_SHARE), 1)
         return Plan(parents, offspring, self.crossover, self.mutation, plus=plus)
+
+    def scaled(self, factor: int) -> Self:
+        return self.replace(parents=factor * self.plan.parents, offspring=factor * self.plan.children)
 
     def default_crossover(self, space: Space) -> Crossover | None:
         if self.plan.parents == 1:

@@ -24,12 +24,14 @@ class Job(eqx.Module):
     data: tuple[Any, ...]
     chosen: Any
     recorder: Recorder = eqx.field(static=True)
+    stage: int = eqx.field(static=True, default=0)
 
     @property
     def search(self) -> Search:
         search = self.bare.open()
         objective = dataclasses.replace(search.objective, data=self.data, chosen=self.chosen)
-        return dataclasses.replace(search, objective=objective)
+        algorithm = search.algorithm.at_stage(self.stage)
+        return dataclasses.replace(search, algorithm=algorithm, objective=objective)
 
 
 class Progress(NamedTuple):
@@ -73,7 +75,7 @@ def run_chunk(
 
     @for_each_run
     def verdict_of(search: Search, limits: Limits, run: Run) -> Array:
-        return limits.verdict(search, run)
+        return limits.verdict(search, run, job.stage)
 
     @for_each_run
     def advance(search: Search, limits: Limits, run: Run) -> Run:
@@ -90,8 +92,8 @@ def run_chunk(
         return None if mean is None else space.repair(mean)
 
     @for_each_run
-    def converged(search: Search, limits: Limits, run: Run) -> Array | None:
-        return search.converged(run)
+    def own_rules(search: Search, limits: Limits, run: Run) -> Any:
+        return search.converged(run), search.algorithm.wanted_stage(run.memory)
 
     def until_one_stops(block: _Block, active: Array) -> _Block:
         def goes_on(block: _Block) -> Array:
@@ -124,6 +126,6 @@ def run_chunk(
     run = begin(progress.run)
     block = _Block(run, verdict_of(run), progress.history, jnp.int32(0))
     # The outer loop is a fifth of the compile time, and a fixed budget does not need it.
-    staggered = job.limits.staggered or jax.eval_shape(converged, run) is not None
+    staggered = job.limits.staggered or jax.eval_shape(own_rules, run) != (None, None)
     block = until_all_stop(block) if staggered else until_one_stops(block, present)
     return Progress(block.run, block.history, mean_of(block.run), block.verdict), block.made

@@ -1,7 +1,7 @@
 """What is to be optimised."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -27,16 +27,19 @@ class Problem(eqx.Module):
         timed: Whether to pass `generation=`, which is 1 for the first population.
         reevaluate: Whether survivors are scored again in each generation of a noisy or timed
             problem, so that they are compared with their children on equal terms.
-        optimum: The best value, where it is known.
+        optimum, optimal_solution: The best value, and a solution that has it, where known.
         offset: A constant added to `fn` in float64 on the host, so that it costs no precision.
         x64: Whether `fn` needs JAX's 64-bit types. A float64 space implies it.
         encoded: Pass `fn` the genome itself, such as the packed uint32 words of `Bits`.
         name: The name in tables and plots; by default the function's.
+        labels: More columns for a sweep's table. Problems with the same "family" label are
+            instances of one, and their runs are pooled in statistics.
     """
 
     space: Space
     call: Bundle[tuple[Callable[..., Any], tuple[Any, ...]]]
     optimum: float | None
+    optimal_solution: Any
     offset: float | None
     maximize: bool = eqx.field(static=True)
     noise: str | None = eqx.field(static=True)
@@ -45,6 +48,7 @@ class Problem(eqx.Module):
     x64: bool = eqx.field(static=True)
     encoded: bool = eqx.field(static=True)
     name: str = eqx.field(static=True)
+    _labels: tuple[tuple[str, Any], ...] = eqx.field(static=True)
 
     def __init__(
         self,
@@ -57,10 +61,12 @@ class Problem(eqx.Module):
         timed: bool = False,
         reevaluate: bool = True,
         optimum: float | None = None,
+        optimal_solution: Any = None,
         offset: float | None = None,
         x64: bool = False,
         encoded: bool = False,
         name: str | None = None,
+        labels: Mapping[str, str | int | float] | None = None,
     ) -> None:
         if not callable(fn) or not isinstance(space, Space):
             raise TypeError(
@@ -75,6 +81,8 @@ class Problem(eqx.Module):
             raise TypeError(f"maximize must be True or False, not {maximize!r}.")
         self.space, self.call = space, Bundle.of((fn, tuple(args)))
         self.optimum = None if optimum is None else float(optimum)
+        self.optimal_solution = optimal_solution
+        self._labels = tuple((labels or {}).items())
         self.offset = None if offset is None else float(offset)
         self.maximize, self.noise, self.timed = bool(maximize), noise, bool(timed)
         self.reevaluate, self.encoded = bool(reevaluate), bool(encoded)
@@ -88,6 +96,10 @@ class Problem(eqx.Module):
     @property
     def args(self) -> tuple[Any, ...]:
         return self.call.open()[1]
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return dict(self._labels)
 
     def precision(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which JAX has the types that this problem needs."""

@@ -26,6 +26,8 @@ class Stop(enum.IntEnum):
     FAILED = 6
     SECONDS = 7
     INTERRUPTED = 8
+    # Not an end: the run goes on in another program, at the stage that its algorithm wants.
+    MOVING = 9
 
 
 class Limits(eqx.Module):
@@ -40,11 +42,12 @@ class Limits(eqx.Module):
     # Whether a rule is on that stops runs at different generations.
     staggered: bool = eqx.field(static=True)
 
-    def verdict(self, search: Search, run: Run) -> Array:
+    def verdict(self, search: Search, run: Run, stage: int) -> Array:
         """The first rule that forbids another generation, or RUNNING."""
         books = run.books
         begun, found = books.generation > 0, is_valid(books.best.costs)
         converged = search.converged(run)
+        wanted = search.algorithm.wanted_stage(run.memory)
         rules = {
             Stop.TARGET: begun & found & (books.best.costs <= self.target),
             Stop.GENERATIONS: books.generation >= self.generations,
@@ -52,6 +55,7 @@ class Limits(eqx.Module):
             Stop.STAGNATION: books.generation - books.improved >= self.patience,
             Stop.CONVERGED: False if converged is None else begun & converged,
             Stop.FAILED: ~found & (books.generation >= self.hopeless),
+            Stop.MOVING: False if wanted is None else wanted != stage,
         }
         verdict = jnp.int32(Stop.RUNNING)
         for reason, applies in reversed(rules.items()):

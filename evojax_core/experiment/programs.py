@@ -1,7 +1,9 @@
 """Compiled chunk programs, kept by structure so that new numbers never compile again."""
 
 import contextlib
+import dataclasses
 import functools
+import math
 import re
 import threading
 from collections.abc import Hashable
@@ -28,6 +30,10 @@ class Structure(NamedTuple):
     # For each leaf, its shape and dtype in one run.
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     x64: bool
+
+    def at_stage(self, stage: int) -> "Structure":
+        job = dataclasses.replace(self.tree.unflatten(self.leaves), stage=stage)
+        return self._replace(tree=jax.tree.structure(job))
 
 
 class Layout:
@@ -60,9 +66,20 @@ class ChunkProgram:
     ) -> None:
         self.device, self.x64 = device, structure.x64
         # Seconds a generation, as last measured.
-        self.pace: float | None = None
-        self._compiling = threading.Lock()
+        self.pace = math.inf
+        self._shapes = structure, batched, lanes
+        self._building = threading.RLock()
+        self._lowered: Any = None
         self._executable: Any = None
+
+    def lower(self) -> None:
+        """Trace the program, under the calling thread's JAX settings."""
+        with self._building:
+            if self._lowered is None and self._executable is None:
+                self._lower(*self._shapes)
+
+    def _lower(self, structure: Structure, batched: tuple[bool, ...], lanes: int) -> None:
+        device = self.device
         layout = layout_of(structure)
         axes = structure.tree.unflatten([0 if varies else None for varies in batched])
 
@@ -91,11 +108,12 @@ class ChunkProgram:
         self._turn = _FOREIGN_CALLS if calls - _HARMLESS_CALLS else contextlib.nullcontext()
 
     def compile(self) -> None:
-        with self._compiling:
+        with self._building:
+            self.lower()
             if self._executable is None:
                 options = _CPU_OPTIONS if self.device.platform == "cpu" else None
                 self._executable = self._lowered.compile(options)
-                del self._lowered
+                self._lowered = None
 
     def __call__(
         self, inputs: list[Any], state: list[np.ndarray], present: np.ndarray, generations: int
@@ -110,8 +128,12 @@ def layout_of(structure: Structure) -> Layout:
     return Layout(structure)
 
 
-@functools.lru_cache(maxsize=128)
+_cached_program = functools.lru_cache(maxsize=128)(ChunkProgram)
+_CACHE = threading.Lock()
+
+
 def program_of(
     structure: Structure, batched: tuple[bool, ...], lanes: int, device: Hashable
 ) -> ChunkProgram:
-    return ChunkProgram(structure, batched, lanes, device)
+    with _CACHE:
+        return _cached_program(structure, batched, lanes, device)

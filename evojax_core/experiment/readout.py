@@ -21,7 +21,7 @@ def read_result(table: Table, cell_index: int, unfinished: Stop, *, single: bool
     """One cell's result. With `single`, it is that of its only run, with no axis of runs."""
     cell, rows = table.shelf.cells[cell_index], table.rows_of(cell_index)
     problem, space = cell.problem, cell.problem.space
-    run, records, mean, verdict = table.layout.tree.unflatten([c[rows] for c in table.columns])
+    run, records, mean, verdict = table.layout.tree.unflatten([c[rows] for c in table.columns(0)])
     books, started = run.books, run.books.generation > 0
     found = started & is_valid(books.best.costs)
     population = run.population(cell.search.algorithm)

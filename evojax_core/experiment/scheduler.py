@@ -26,25 +26,29 @@ class Scheduler:
     def __init__(self, tables: list[Table], workers: int, seconds: float | None) -> None:
         self.tables, self._workers, self._seconds = tables, workers, seconds
         # Held while any table's rows or queues change.
-        self.lock = threading.Lock()
+        self.lock = threading.Condition()
         self._halted = False
         self._deadline = math.inf
         # One turn for each block's worth of waiting runs.
-        self._turns: collections.deque[Table] = collections.deque()
-        for table in tables:
-            table.enqueue(np.arange(len(table.columns[0])))
-            self._turns.extend([table] * table.blocks_waiting)
+        self._turns: collections.deque[tuple[Table, int]] = collections.deque(
+            (table, stage) for table in tables for stage in table.enqueue(np.arange(table.size))
+        )
+        self._busy = 0
 
     def run(self, watch: Callable[[], None]) -> Stop:
         """Work, calling `watch` now and then. Returns the reason for any runs left unfinished."""
-        programs = dict.fromkeys(table.program for table in self._turns)
         pool = concurrent.futures.ThreadPoolExecutor(self._workers, "evojax_core")
         try:
-            for compiling in [pool.submit(program.compile) for program in programs]:
-                compiling.result()
+            compiling = []
+            for program in dict.fromkeys(t.program(stage) for t, stage in set(self._turns)):
+                # Each program compiles while the next is traced.
+                program.lower()
+                compiling.append(pool.submit(program.compile))
+            for job in compiling:
+                job.result()
             if self._seconds is not None:
                 self._deadline = time.perf_counter() + self._seconds
-            working = {pool.submit(self._work) for _ in range(min(self._workers, len(self._turns)))}
+            working = {pool.submit(self._work) for _ in range(self._workers)}
             while working:
                 done, working = concurrent.futures.wait(working, _WATCH_SECONDS, "FIRST_EXCEPTION")
                 for worker in done:
@@ -53,35 +57,41 @@ class Scheduler:
         except KeyboardInterrupt:
             return Stop.INTERRUPTED
         finally:
-            self._halted = True
+            with self.lock:
+                self._halted = True
+                self.lock.notify_all()
             pool.shutdown(cancel_futures=True)
         return Stop.SECONDS
 
     def _work(self) -> None:
-        while not self._halted:
+        while True:
             with self.lock:
-                if not self._turns:
+                # A block that is under way may yet send runs to another stage.
+                self.lock.wait_for(lambda: self._halted or self._turns or not self._busy)
+                if self._halted or not self._turns:
                     return
-                table = self._turns.popleft()
-                block = table.next_block()
-            if block is None or not (generations := self._chunk_length(table, block)):
-                continue
-            start = time.perf_counter()
-            state, made = table.advance(block, generations)
-            if made:
-                block.program.pace = (time.perf_counter() - start) / made
+                table, stage = self._turns.popleft()
+                block = table.next_block(stage)
+                self._busy += 1
+            state = self._advance(table, block)
             with self.lock:
-                table.store(block, state)
-                self._turns.append(table)
+                if state is not None:
+                    self._turns.extend((table, stage) for stage in table.store(block, state))
+                self._busy -= 1
+                self.lock.notify_all()
 
-    def _chunk_length(self, table: Table, block: Block) -> int:
+    def _advance(self, table: Table, block: Block) -> list[np.ndarray] | None:
         left = self._deadline - time.perf_counter()
-        if left <= 0:
-            # However short the time, every run gets its first population.
-            return int((np.asarray(table.progress.run.books.generation)[block.rows] == 0).any())
-        if block.program.pace is None:
-            return 1
-        usual = _CHUNK_SECONDS.get(block.program.device.platform, _ACCELERATOR_CHUNK_SECONDS)
+        # However short the time, every run gets its first population.
+        if left <= 0 and table.progress.run.books.generation[block.rows].all():
+            return None
+        program, arguments = table.program(block.stage), table.arguments(block)
+        program.compile()
+        usual = _CHUNK_SECONDS.get(program.device.platform, _ACCELERATOR_CHUNK_SECONDS)
         fair_share = left * self._workers / (len(self._turns) + self._workers) / 4
-        generations = min(usual, fair_share) / block.program.pace
-        return max(1, int(min(generations, _MOST_GENERATIONS_A_CHUNK)))
+        generations = min(min(usual, fair_share) / program.pace, _MOST_GENERATIONS_A_CHUNK)
+        start = time.perf_counter()
+        state, made = program(*arguments, max(int(generations), 1))
+        if made:
+            program.pace = (time.perf_counter() - start) / made
+        return state

@@ -49,7 +49,7 @@ def lane_count(group: Group, runs: int, device: Any) -> int:
 
 
 class Block(NamedTuple):
-    program: ChunkProgram
+    stage: int
     # The table's row in each lane. A lane that is not present repeats another's.
     rows: np.ndarray
     present: np.ndarray
@@ -58,58 +58,87 @@ class Block(NamedTuple):
 class Table:
     """One row a run, cell by cell.
 
-    Row r always travels in lane r mod `lanes`, so its arithmetic is the same whichever runs
-    happen to travel with it. Only unfinished rows queue for a lane.
+    Row r always travels in lane r mod the number of lanes, so its arithmetic is the same
+    whichever runs happen to travel with it. Only unfinished rows queue for a lane.
     """
 
     def __init__(self, group: Group, shelf: Shelf, keys: np.ndarray, device: Any) -> None:
-        self.group, self.shelf, self.runs = group, shelf, len(keys)
+        self.group, self.shelf, self.runs, self._device = group, shelf, len(keys), device
+        self.size = self.runs * len(shelf.cells)
         self.layout = layout_of(group.structure)
-        self.lanes = lane_count(group, self.runs, device)
-        self.program = program_of(group.structure, group.batched, self.lanes, device)
-        size = self.runs * len(shelf.cells)
-        self.columns = [np.zeros((size, *leaf.shape), leaf.dtype) for leaf in self.layout.leaves]
-        self.progress: Any = self.layout.tree.unflatten(self.columns)
+        self._lanes = lane_count(group, self.runs, device)
+        # Stages share a column wherever they agree on its shape.
+        self._columns: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
+        self._stages: dict[int, list[np.ndarray]] = {}
+        self._programs: dict[int, ChunkProgram] = {}
+        self._queues: dict[int, list[collections.deque[int]]] = {}
+        self.progress: Any = self.layout.tree.unflatten(self.columns(0))
         self.progress.run.key[:] = np.tile(keys, (len(shelf.cells), 1))
-        self._queues: list[collections.deque[int]] = [
-            collections.deque() for _ in range(self.lanes)
-        ]
+        # The stage whose columns hold each row, and whether the row has changed since it was saved.
+        self.stage = np.zeros(self.size, np.int32)
+        self.unsaved = np.zeros(self.size, bool)
 
     def rows_of(self, cell_index: int) -> slice:
         return slice(cell_index * self.runs, (cell_index + 1) * self.runs)
 
-    def enqueue(self, rows: np.ndarray) -> None:
-        """Queue those of `rows` that have not stopped."""
-        for row in rows[np.asarray(self.progress.verdict)[rows] == Stop.RUNNING].tolist():
-            self._queues[row % self.lanes].append(row)
+    def columns(self, stage: int) -> list[np.ndarray]:
+        if stage not in self._stages:
+            leaves = layout_of(self.group.structure.at_stage(stage)).leaves
+            self._stages[stage] = [
+                self._columns.setdefault((i, leaf.shape), np.zeros((self.size, *leaf.shape), leaf.dtype))
+                for i, leaf in enumerate(leaves)
+            ]
+        return self._stages[stage]
 
-    @property
-    def blocks_waiting(self) -> int:
-        return max(map(len, self._queues))
+    def program(self, stage: int) -> ChunkProgram:
+        if stage not in self._programs:
+            structure, lanes = self.group.structure.at_stage(stage), self._lanes_at(stage)
+            self._programs[stage] = program_of(structure, self.group.batched, lanes, self._device)
+        return self._programs[stage]
 
-    def next_block(self) -> Block | None:
-        rows = np.array([queue.popleft() if queue else -1 for queue in self._queues])
-        present = rows >= 0
-        if not present.any():
-            return None
-        return Block(self.program, np.where(present, rows, rows.max()), present)
+    def enqueue(self, rows: np.ndarray) -> list[int]:
+        """Queue those of `rows` that have not stopped. Returns a stage for each new block's worth."""
+        verdicts = self.progress.verdict
+        moving = rows[verdicts[rows] == Stop.MOVING]
+        if moving.size:
+            algorithm = self.shelf.cells[0].search.algorithm
+            self.stage[moving] = np.asarray(algorithm.wanted_stage(self.progress.run.memory))[moving]
+            verdicts[moving] = Stop.RUNNING
+        rows, turns = rows[verdicts[rows] == Stop.RUNNING], []
+        for stage in np.unique(self.stage[rows]).tolist():
+            if stage not in self._queues:
+                self._queues[stage] = [collections.deque() for _ in range(self._lanes_at(stage))]
+            queues = self._queues[stage]
+            before = max(map(len, queues))
+            for row in rows[self.stage[rows] == stage].tolist():
+                queues[row % len(queues)].append(row)
+            turns += [stage] * (max(map(len, queues)) - before)
+        return turns
 
-    def advance(self, block: Block, generations: int) -> tuple[list[np.ndarray], int]:
-        """A block's columns after up to `generations`, and how many were made."""
+    def next_block(self, stage: int) -> Block:
+        rows = np.array([queue.popleft() if queue else -1 for queue in self._queues[stage]])
+        return Block(stage, np.where(rows >= 0, rows, rows.max()), rows >= 0)
+
+    def arguments(self, block: Block) -> tuple[list[Any], list[np.ndarray], np.ndarray]:
+        """What a block's program takes."""
         cells = block.rows // self.runs
         inputs = [
             leaf[cells] if own else leaf
             for leaf, own in zip(self.shelf.inputs, self.group.batched, strict=True)
         ]
-        state = [column[block.rows] for column in self.columns]
-        return block.program(inputs, state, block.present, generations)
+        return inputs, [column[block.rows] for column in self.columns(block.stage)], block.present
 
-    def store(self, block: Block, state: list[np.ndarray]) -> None:
+    def store(self, block: Block, state: list[np.ndarray]) -> list[int]:
+        """Take a block's rows back, and queue them again."""
         rows = block.rows[block.present]
         lanes = slice(None) if block.present.all() else block.present
-        for column, values in zip(self.columns, state, strict=True):
+        for column, values in zip(self.columns(block.stage), state, strict=True):
             column[rows] = values[lanes]
-        self.enqueue(rows)
+        self.unsaved[rows] = True
+        return self.enqueue(rows)
+
+    def _lanes_at(self, stage: int) -> int:
+        return math.ceil(self._lanes / 2**stage)
 
 
 def _bytes(tree: Any) -> int:

@@ -15,6 +15,7 @@ from evojax_core.kernels.threefry import split
 __all__ = [
     "cauchy",
     "chance",
+    "coarse_uniform_pair",
     "distinct",
     "indices",
     "integers",
@@ -49,6 +50,13 @@ def uniform(key: Array, shape: Shape, dtype: Any = jnp.float32) -> Array:
     return high.astype(dtype) * 2.0**-32 + (low >> 11).astype(dtype) * 2.0**-53
 
 
+def coarse_uniform_pair(key: Array, shape: Shape, dtype: Any) -> tuple[Array, Array]:
+    """Two arrays uniform on (0, 1) in steps of 2^-16, for the price of one."""
+    both = words(key, shape)
+    first, second = (half.astype(jnp.int32).astype(dtype) for half in (both >> 16, both & 0xFFFF))
+    return (first + 0.5) * 2.0**-16, (second + 0.5) * 2.0**-16
+
+
 def chance(key: Array, shape: Shape, probability: Any) -> Array:
     """Booleans that are true with `probability`, which may differ from one to the next."""
     probability = jnp.asarray(probability)
@@ -79,15 +87,17 @@ def indices(key: Array, shape: Shape, count: Any) -> Array:
 def distinct(key: Array, shape: Shape, count: Any, avoid: Any = None) -> list[Array]:
     """`shape[0]` arrays of indices below `count` that differ from each other, and from `avoid`.
 
-    Each is drawn from one fewer value than the last, then moved past those before it.
+    `count` may be a rising list, one for each array. Each is drawn from one fewer value than
+    the last, then moved past those before it.
     """
+    counts = count if isinstance(count, list) else [count] * shape[0]
     drawn = [] if avoid is None else [avoid]
-    for word in words(key, shape):
-        drawn.append(scale_word(word, jnp.maximum(count - len(drawn), 1)))
+    for word, limit in zip(words(key, shape), counts, strict=True):
+        drawn.append(scale_word(word, jnp.maximum(limit - len(drawn), 1)))
     for earlier in reversed(range(len(drawn))):
         for later in range(earlier + 1, len(drawn)):
             drawn[later] += (drawn[later] >= drawn[earlier]).astype(jnp.int32)
-    return [jnp.minimum(index, count - 1) for index in drawn[-shape[0] :]]
+    return [jnp.minimum(index, limit - 1) for index, limit in zip(drawn[-shape[0] :], counts, strict=True)]
 
 
 def integers(key: Array, shape: Shape, count: Array) -> Array:

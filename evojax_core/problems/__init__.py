@@ -1,5 +1,6 @@
 """Ready-made problems, built from the same public parts as your own."""
 
+from evojax_core.problems.bbob import bbob
 from evojax_core.problems.binary import knapsack, leading_ones, onemax, parabola, trap
 from evojax_core.problems.continuous import (
     ackley,
@@ -13,6 +14,7 @@ from evojax_core.problems.continuous import (
 
 __all__ = [
     "ackley",
+    "bbob",
     "ellipsoid",
     "griewank",
     "knapsack",

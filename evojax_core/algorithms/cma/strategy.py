@@ -1,0 +1,253 @@
+"""Sampling and updating. Equation numbers are those of Hansen's tutorial (2016)."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.algorithms.cma.constants import Constants, constants, usual_size
+from evojax_core.algorithms.cma.folding import fold, unfold
+from evojax_core.algorithms.cma.stalling import Stalling
+from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.algorithms.restarts import Restarts
+from evojax_core.kernels import random
+from evojax_core.kernels.control import rarely, take
+from evojax_core.kernels.matrices import cholesky, outer_sum
+from evojax_core.kernels.ordering import ranks
+from evojax_core.operators.mutation.numeric import absolute_scale
+from evojax_core.settings import Number, choice, count, flag, positive
+from evojax_core.spaces import Continuous, Genomes, Space
+
+_MOST_VARIABLES = 10_000
+
+
+class Gaussian(eqx.Module):
+    """Candidates are fold(mean + sigma · scale · z factor), with `scale` the first step sizes."""
+
+    mean: Array
+    sigma: Array
+    covariance: Array
+    # A square root of the covariance, as it was a few generations ago.
+    factor: Array
+    path: Array
+    sigma_path: Array
+    age: Array
+    stalling: Stalling
+    # Whether the numbers have reached the limits of their dtype.
+    exhausted: Array
+
+
+class _CovarianceAdapting(Algorithm):
+    _: dataclasses.KW_ONLY
+    population_size: Any = count(None, least=2)
+    sigma: Number = positive(None, vector=True)
+    active: bool = flag(True)
+    restarts: str | None = choice("auto", "ipop", "bipop", "same", None, False)
+
+    diagonal: ClassVar[bool]
+
+    @abc.abstractmethod
+    def _identity(self, space: Continuous) -> Array: ...
+
+    @abc.abstractmethod
+    def _shaped(self, factor: Array, normals: Array) -> Array:
+        """z factor, for each row z."""
+
+    @abc.abstractmethod
+    def _scatter(self, weights: Array, rows: Array) -> Array:
+        """Σ w y yᵀ."""
+
+    @abc.abstractmethod
+    def _variances(self, covariance: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _refactored(self, state: Gaussian, rates: Constants) -> Gaussian: ...
+
+    def fitted(self, space: Space) -> Algorithm:
+        require(self, space, Continuous)
+        if not self.diagonal and space.size > _MOST_VARIABLES:
+            raise ValueError(
+                f"CMAES keeps a matrix of {space.size:,} × {space.size:,} entries, and takes at "
+                f"most {_MOST_VARIABLES:,} variables. Use evo.SepCMAES."
+            )
+        single = self.replace(population_size=self.population_size or usual_size(space.size), restarts=None)
+        if not self.restarts:
+            return single
+        growth = {"auto": None if self.population_size else "ipop", "same": None}
+        return Restarts(single, growth=growth.get(self.restarts, self.restarts))
+
+    def init(self, space: Any, seeds: Population, key: Array) -> Gaussian:
+        if len(seeds):
+            start = seeds.genomes[0]
+        else:
+            start = space.sample(key, 1)[0] if space.start is None else space.start
+        mean = unfold(space, jnp.broadcast_to(start, space.size))
+        identity, zeros = self._identity(space), jnp.zeros_like(mean)
+        stalling = Stalling.start(seeds.costs.dtype)
+        one = jnp.ones((), mean.dtype)
+        return Gaussian(mean, one, identity, identity, zeros, zeros, jnp.int32(0), stalling, jnp.array(False))
+
+    def narrowed(self, state: Gaussian, factor: Array) -> Gaussian:
+        return dataclasses.replace(state, sigma=state.sigma * factor.astype(state.sigma.dtype))
+
+    def ask(self, space: Any, state: Gaussian, key: Array) -> tuple[Genomes, Any]:
+        normals = random.normal(key, (self.population_size, space.size), space.step_dtype)  # (38)
+        steps = self._shaped(state.factor, normals)  # (39)
+        points = state.mean + state.sigma * self._scale(space) * steps  # (40)
+        return fold(space, points), (state, normals, steps)
+
+    def tell(self, space: Any, pending: Any, scored: Population, key: Array) -> Gaussian:
+        old, normals, steps = pending
+        n, dtype, numbers = space.size, space.step_dtype, np.finfo(space.step_dtype)
+        c = constants(n, self.population_size, diagonal=self.diagonal, active=self.active)
+        lowest = scored.costs.min()
+        # If all costs tie there is nothing to learn, except to look further.
+        learns = (lowest < scored.costs.max()).astype(dtype)
+        weights = learns * take(c.weights.astype(dtype), ranks(scored.costs))
+        pull = jnp.maximum(weights, 0)[:, None]
+        step, normal = (pull * steps).sum(axis=0), (pull * normals).sum(axis=0)  # (41)
+        mean = old.mean + old.sigma * self._scale(space) * step  # (42)
+
+        age = old.age + 1
+        sigma_path = _cumulated(old.sigma_path, normal, c.c_sigma, c.mu_eff)  # (43)
+        length = jnp.sqrt((sigma_path * sigma_path).sum()) / c.chi
+        growth = jnp.minimum(c.c_sigma / c.damping * (length - 1), 1)
+        sigma = old.sigma * jnp.exp(jnp.where(learns > 0, growth, 0.2))  # (44)
+
+        settled = -jnp.expm1(2 * math.log1p(-c.c_sigma) * age.astype(dtype))
+        steady = (length * length < settled * (1.4 + 2 / (n + 1)) ** 2).astype(dtype)
+        path = _cumulated(old.path, steady * step, c.c_path, c.mu_eff)  # (45)
+        squares = jnp.maximum((normals * normals).sum(axis=1), numbers.eps)
+        weights = c.c_mu * jnp.where(weights < 0, weights * n / squares, weights)  # (46)
+        kept = c.c_one * ((1 - steady) * c.c_path * (2 - c.c_path) - 1) - c.c_mu * float(c.weights.sum())
+        weights = jnp.concatenate([weights, c.c_one * learns[None]])
+        scatter = self._scatter(weights, jnp.concatenate([steps, path[None]]))
+        covariance = (1 + learns * kept) * old.covariance + scatter  # (47)
+
+        stalling = old.stalling.after(lowest)
+        state = Gaussian(mean, sigma, covariance, old.factor, path, sigma_path, age, stalling, old.exhausted)
+        return self._within_limits(space, self._refactored(state, c), old.mean)
+
+    def mean(self, space: Any, state: Gaussian) -> Genomes:
+        return fold(space, state.mean)
+
+    def step_size(self, space: Any, state: Gaussian) -> Array:
+        return state.sigma * self._deviations(space, state).mean()
+
+    def converged(self, space: Space, state: Gaussian) -> Array:
+        return state.exhausted | state.stalling.has_stalled(space.size, self.population_size)
+
+    def _scale(self, space: Continuous) -> Array:
+        return absolute_scale(self.sigma, space, 1)
+
+    def _deviations(self, space: Continuous, state: Gaussian) -> Array:
+        """The standard deviation of each variable, for a sigma of 1."""
+        return self._scale(space) * jnp.sqrt(self._variances(state.covariance))
+
+    def _within_limits(self, space: Continuous, state: Gaussian, old_mean: Array) -> Gaussian:
+        """Keep the search narrower than its box and its numbers finite, or flag that it is over."""
+        numbers, deviations = np.finfo(space.step_dtype), self._deviations(space, state)
+        width = jnp.minimum(space.width, numbers.max)
+        # One variable at a time may outgrow its range, as one that does not matter will.
+        widest = jnp.where(deviations > 0, width / 3 / deviations, 0).max()
+        least, most = numbers.tiny / numbers.eps, np.sqrt(numbers.max)
+        sigma = jnp.clip(jnp.minimum(state.sigma, widest), least, most)
+        too_fine = (sigma * deviations <= numbers.eps / 4 * jnp.abs(state.mean)).all()
+        overflowed = ~jnp.isfinite(state.mean).all()
+        exhausted = state.exhausted | too_fine | overflowed | (sigma == least) | (sigma == most)
+        mean = jnp.where(overflowed, old_mean, state.mean)
+        return dataclasses.replace(state, mean=mean, sigma=sigma, exhausted=exhausted)
+
+    def _normalised(self, state: Gaussian) -> Gaussian:
+        """The same distribution with its size moved into sigma, so the matrix cannot underflow."""
+        size = self._variances(state.covariance).max()
+        return dataclasses.replace(
+            state,
+            sigma=state.sigma * jnp.sqrt(size),
+            covariance=state.covariance / size,
+            path=state.path / jnp.sqrt(size),
+        )
+
+
+def _cumulated(path: Array, step: Array, rate: float, mu_eff: float) -> Array:
+    return (1 - rate) * path + math.sqrt(rate * (2 - rate) * mu_eff) * step
+
+
+class CMAES(_CovarianceAdapting):
+    """Active CMA-ES: learns the scale and the correlations of the variables as it goes.
+
+    It starts at the best of `initial`, or at the space's `start`, or at a random point of the box.
+
+    Args:
+        population_size: By default 4 + ⌊3 ln n⌋.
+        sigma: The first step size, or one a variable. By default a quarter of each range.
+        active: Whether the worse half of a generation shrinks the covariance.
+        restarts: What follows convergence. "ipop" and "bipop" start again with a growing
+            population (see `Restarts`), "same" with the same one, and None stops the run.
+            "auto" is "ipop", or "same" if you gave a population size.
+
+    Example:
+        >>> evo.run(evo.CMAES(), evo.problems.bbob(10, 20), evaluations=50_000, tolerance=1e-8)
+    """
+
+    diagonal = False
+
+    def _identity(self, space: Continuous) -> Array:
+        return jnp.eye(space.size, dtype=space.step_dtype)
+
+    def _shaped(self, factor: Array, normals: Array) -> Array:
+        return outer_sum(normals.T, factor)
+
+    def _scatter(self, weights: Array, rows: Array) -> Array:
+        return outer_sum(weights[:, None] * rows, rows)
+
+    def _variances(self, covariance: Array) -> Array:
+        return jnp.diagonal(covariance)
+
+    def _refactored(self, state: Gaussian, rates: Constants) -> Gaussian:
+        n, numbers = len(state.mean), np.finfo(state.mean.dtype)
+
+        def refactor(state: Gaussian) -> Gaussian:
+            state = self._normalised(state)
+            # Any square root serves, and Cholesky's costs a tenth of an eigendecomposition.
+            # A few roundings' worth on the diagonal keeps a nearly singular matrix definite.
+            lifted = 1 + 2 * numbers.eps * jnp.eye(n, dtype=numbers.dtype)
+            factor = cholesky(state.covariance * lifted)
+            failed = ~(jnp.diagonal(factor) > 0).all()
+            factor = jnp.where(failed, state.factor, factor)
+            return dataclasses.replace(state, factor=factor, exhausted=state.exhausted | failed)
+
+        interval = int(0.5 / (n * (rates.c_one + rates.c_mu)))
+        return refactor(state) if interval < 2 else rarely(state.age % interval == 0, refactor, state)
+
+
+class SepCMAES(_CovarianceAdapting):
+    """CMA-ES that learns only each variable's scale, in time and memory linear in their number.
+
+    It takes the same settings as `CMAES`. Reference: Ros and Hansen (2008).
+    """
+
+    diagonal = True
+
+    def _identity(self, space: Continuous) -> Array:
+        return jnp.ones(space.size, space.step_dtype)
+
+    def _shaped(self, factor: Array, normals: Array) -> Array:
+        return normals * factor
+
+    def _scatter(self, weights: Array, rows: Array) -> Array:
+        return (weights[:, None] * rows * rows).sum(axis=0)
+
+    def _variances(self, covariance: Array) -> Array:
+        return covariance
+
+    def _refactored(self, state: Gaussian, rates: Constants) -> Gaussian:
+        state = self._normalised(state)
+        numbers = np.finfo(state.mean.dtype)
+        covariance = jnp.maximum(state.covariance, numbers.tiny / numbers.eps)
+        return dataclasses.replace(state, covariance=covariance, factor=jnp.sqrt(covariance))

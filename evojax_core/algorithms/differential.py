@@ -1,0 +1,124 @@
+"""Differential evolution (Storn and Price, 1997)."""
+
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.algorithms.founding import Founding
+from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.kernels import random
+from evojax_core.kernels.control import select, take
+from evojax_core.kernels.ordering import argbest, best_first
+from evojax_core.settings import Number, choice, count, number, probability
+from evojax_core.spaces import Genomes, Numeric, Space
+
+_MUTANTS = ("rand/1", "rand/2", "best/1", "best/2", "current-to-best/1", "current-to-pbest/1")
+_STRATEGIES = [f"{mutant}/{crossing}" for mutant in _MUTANTS for crossing in ("bin", "exp")]
+
+
+class Members(eqx.Module):
+    population: Population
+    founding: Founding
+
+
+class DE(Algorithm):
+    """Each member is challenged by a trial made from the differences between others.
+
+    The members that make one trial differ from each other and from the one that it challenges.
+    A gene that would leave its bounds goes halfway to the bound instead.
+
+    Args:
+        population_size: By default ten a variable, from 20 to 100.
+        strategy: "base/differences/crossover". The first two are "rand/1", "rand/2", "best/1",
+            "best/2", "current-to-best/1" or "current-to-pbest/1"; the last is "bin" or "exp".
+        weight: F, the factor on each difference.
+        crossover_rate: CR. One gene always comes from the mutant.
+        best_share: The top share of the population that "pbest" draws from.
+    """
+
+    _: dataclasses.KW_ONLY
+    population_size: Any = count(None)
+    strategy: str = choice(*_STRATEGIES)
+    weight: Number = number(0.5, 0, 2)
+    crossover_rate: Number = probability(0.9)
+    best_share: Number = number(0.1, 0, 1, above=True)
+
+    def check(self) -> None:
+        if self.population_size is not None and self.population_size <= self._donors:
+            raise ValueError(
+                f"DE's strategy {self.strategy!r} draws {self._donors} other members, so its "
+                f"population_size must be at least {self._donors + 1}, not {self.population_size}."
+            )
+
+    def fitted(self, space: Space) -> Self:
+        require(self, space, Numeric)
+        return self.replace(population_size=self.population_size or min(max(10 * space.size, 20), 100))
+
+    def init(self, space: Any, seeds: Population, key: Array) -> Members:
+        return Members(*Founding.start_diverse(space, seeds, self.population_size))
+
+    def ask(self, space: Any, state: Members, key: Array) -> tuple[Genomes, Members]:
+        donor_key, best_key, cross_key, found_key = random.split(key, 4)
+        genomes, size = state.population.genomes, self.population_size
+        own = jnp.arange(size, dtype=jnp.int32)
+        donors = [take(genomes, rows) for rows in random.distinct(donor_key, (self._donors, size), size, own)]
+        base, kind = genomes, self.strategy.split("/")[0]
+        if kind == "rand":
+            base = donors.pop()
+        elif kind == "best":
+            base = take(genomes, argbest(state.population.costs))
+        else:
+            donors += [take(genomes, self._leaders(best_key, state.population.costs)), genomes]
+        differences = sum(map(space.offset, donors[1::2], donors[::2]))
+        mutants = bounded_step(space, genomes, base, jnp.asarray(self.weight, space.step_dtype) * differences)
+        trials = space.mix(self._mask(cross_key, space), mutants, genomes)
+        return state.founding.candidates(space, found_key, genomes, trials), state
+
+    def tell(self, space: Space, pending: Members, scored: Population, key: Array) -> Members:
+        held, founding = pending.population, pending.founding
+        return Members(select(scored.matches(held), scored, held), founding.done())
+
+    def wanted(self, state: Members) -> Array:
+        return state.founding.wanted(self.population_size)
+
+    def population(self, state: Members) -> Population:
+        return state.population
+
+    @property
+    def _donors(self) -> int:
+        base, differences, _ = self.strategy.split("/")
+        return 2 * int(differences) + (base == "rand")
+
+    def _leaders(self, key: Array, costs: Array) -> Array:
+        if "pbest" not in self.strategy:
+            return argbest(costs)
+        eligible = jnp.maximum(jnp.round(self.best_share * len(costs)), 1)
+        return take(best_first(costs), random.indices(key, costs.shape, eligible))
+
+    def _mask(self, key: Array, space: Numeric) -> Array:
+        """The genes that each trial takes from its mutant."""
+        place_key, rate_key = random.split(key)
+        size = self.population_size
+        first = random.indices(place_key, (size,), space.size)
+        if self.strategy.endswith("bin"):
+            return space.random_mask(rate_key, size, self.crossover_rate) | space.gene_mask(first)
+        # A run of genes from `first`, wrapping around, that goes on with probability CR.
+        level, rate = 1 - random.uniform(rate_key, (size,)), jnp.float32(self.crossover_rate)
+        further = jnp.where(rate < 1, jnp.minimum(jnp.log(level) / jnp.log(rate), space.size), space.size)
+        end = first + 1 + further.astype(jnp.int32)
+        return (space.head_mask(end) ^ space.head_mask(first)) | space.head_mask(end - space.size)
+
+
+def bounded_step(space: Numeric, own: Genomes, base: Genomes, steps: Array) -> Genomes:
+    """`base + steps`, except that a gene which reaches a bound goes halfway there from `own`.
+
+    Clipping would put many members on the very same face, where no difference can move them.
+    Integers do have to be able to reach their bounds, so they are clipped.
+    """
+    moved = space.move(base, steps)
+    if moved.dtype.kind != "f":
+        return moved
+    return jnp.where((moved == space.low) | (moved == space.high), own / 2 + moved / 2, moved)

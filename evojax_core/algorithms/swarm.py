@@ -1,0 +1,87 @@
+"""Particle swarm optimisation (Kennedy and Eberhart, 1995)."""
+
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_core.algorithms.founding import Founding
+from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.kernels import random
+from evojax_core.kernels.control import select, take
+from evojax_core.kernels.ordering import argbest
+from evojax_core.settings import Number, choice, count, number
+from evojax_core.spaces import Genomes, Numeric, Space
+
+
+class Swarm(eqx.Module):
+    positions: Genomes
+    velocities: Array
+    # The best place that each particle has been.
+    bests: Population
+    founding: Founding
+
+
+class PSO(Algorithm):
+    """v ← inertia v + cognitive r₁ (own best - x) + social r₂ (neighbours' best - x); x ← x + v.
+
+    r₁ and r₂ are drawn for each variable; one draw a particle would confine the swarm to the
+    span of its first positions. A particle that meets a bound turns back at half its speed.
+    The defaults are Clerc and Kennedy's constriction. The result's population is the own bests.
+
+    Args:
+        topology: "global" makes all particles neighbours. On a "ring" each has two, which is
+            slower and less easily trapped.
+    """
+
+    _: dataclasses.KW_ONLY
+    population_size: int = count(40, least=2)
+    inertia: Number = number(0.7298)
+    cognitive: Number = number(1.49618, 0)
+    social: Number = number(1.49618, 0)
+    topology: str = choice("global", "ring")
+
+    def fitted(self, space: Space) -> Self:
+        require(self, space, Numeric)
+        return self
+
+    def init(self, space: Any, seeds: Population, key: Array) -> Swarm:
+        bests, founding = Founding.start_diverse(space, seeds, self.population_size)
+        return Swarm(bests.genomes, jnp.zeros(bests.genomes.shape, space.step_dtype), bests, founding)
+
+    def ask(self, space: Any, state: Swarm, key: Array) -> tuple[Genomes, Swarm]:
+        pull_key, found_key = random.split(key)
+        here, bests, dtype = state.positions, state.bests, space.step_dtype
+        inertia, cognitive, social = (jnp.asarray(s, dtype) for s in (self.inertia, self.cognitive, self.social))
+        first, second = random.coarse_uniform_pair(pull_key, here.shape, dtype)
+        velocities = (
+            inertia * state.velocities
+            + cognitive * first * space.offset(here, bests.genomes)
+            + social * second * space.offset(here, take(bests.genomes, self._leaders(bests.costs)))
+        )
+        there = state.founding.candidates(space, found_key, bests.genomes, space.move(here, velocities))
+        return there, dataclasses.replace(state, velocities=velocities)
+
+    def tell(self, space: Any, pending: Swarm, scored: Population, key: Array) -> Swarm:
+        there, founding = scored.genomes, pending.founding
+        # Only the step that was possible is kept, so that no speed builds up against a bound.
+        turned = (there == space.low) | (there == space.high)
+        velocities = jnp.where(turned, space.offset(there, pending.positions) / 2, pending.velocities)
+        bests = select(scored.matches(pending.bests), scored, pending.bests)
+        return Swarm(there, jnp.where(founding.due, 0, velocities), bests, founding.done())
+
+    def wanted(self, state: Swarm) -> Array:
+        return state.founding.wanted(self.population_size)
+
+    def population(self, state: Swarm) -> Population:
+        return state.bests
+
+    def _leaders(self, costs: Array) -> Array:
+        if self.topology == "global":
+            return argbest(costs)
+        leaders = own = jnp.arange(len(costs), dtype=jnp.int32)
+        for neighbours in (jnp.roll(own, 1), jnp.roll(own, -1)):
+            leaders = jnp.where(take(costs, neighbours) < take(costs, leaders), neighbours, leaders)
+        return leaders

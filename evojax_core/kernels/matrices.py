@@ -1,0 +1,73 @@
+"""Small dense matrices, at full precision on every device.
+
+On CPU, a library call for each of many small matrices costs more than its arithmetic, so small
+sizes are written as elementwise kernels over the whole batch.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_core.kernels.control import by_rows, unfused
+
+_MOST_TERMS = 16
+_MOST_TO_FACTOR = 48
+
+
+def outer_sum(first: Array, second: Array) -> Array:
+    """firstᵀ second: the sum of the outer products of their rows."""
+    return _outer_sum(first[None], second[None])[0]
+
+
+def cholesky(matrix: Array) -> Array:
+    """The upper factor U of a symmetric UᵀU. If there is none, its diagonal is not all positive."""
+    return _cholesky(matrix[None])[0]
+
+
+def _by_library(first: Array, second: Array) -> Array:
+    # By default a GPU would round the inputs to ten bits.
+    return jnp.matmul(first.mT, second, precision="highest")
+
+
+def _by_terms(first: Array, second: Array) -> Array:
+    terms = [first[:, k, :, None] * second[:, k, None, :] for k in range(first.shape[1])]
+    return sum(terms[1:], terms[0])
+
+
+def _outer_sum_on_cpu(first: Array, second: Array) -> Array:
+    if first.shape[1] <= _MOST_TERMS:
+        return unfused(_by_terms, first, second)
+    # XLA's fast product needs the transpose made, not folded into it.
+    return jnp.matmul(unfused(jnp.matrix_transpose, first), second)
+
+
+def _factor_by_library(matrices: Array) -> Array:
+    return lax.linalg.cholesky(matrices, symmetrize_input=False).mT
+
+
+def _factor_on_cpu(matrices: Array) -> Array:
+    size = matrices.shape[1]
+    if size > _MOST_TO_FACTOR:
+        return _factor_by_library(matrices)
+    places = jnp.arange(size, dtype=jnp.int32)[:, None]
+
+    def pivot_row(rest: Array, pivot: Array) -> Array:
+        row = lax.dynamic_index_in_dim(rest, pivot, 0, False, allow_negative_indices=False)
+        diagonal = lax.dynamic_index_in_dim(row, pivot, 0, allow_negative_indices=False)
+        return jnp.where(places >= pivot, row / jnp.sqrt(diagonal), 0)
+
+    def eliminate(pivot: Array, rest: Array) -> Array:
+        # Finished rows of the factor take the place of those they were made from.
+        row = unfused(pivot_row, rest, pivot)
+        return jnp.where(places[:, None] == pivot, row, rest - row[:, None] * row)
+
+    # With the batch as the last axis, every step is vectorised across matrices.
+    start = unfused(_batch_last, matrices)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(size), eliminate, start).transpose(2, 0, 1)
+
+
+def _batch_last(matrices: Array) -> Array:
+    return matrices.transpose(1, 2, 0)
+
+
+_outer_sum = by_rows(_outer_sum_on_cpu, _by_library)
+_cholesky = by_rows(_factor_on_cpu, _factor_by_library)

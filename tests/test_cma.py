@@ -1,0 +1,151 @@
+"""CMA-ES against pycma's figures, at the limits of its number types, and with restarts."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_core as evo
+from evojax_core import problems
+from evojax_core.algorithms.cma.constants import constants
+from evojax_core.algorithms.cma.folding import fold, unfold
+from evojax_core.kernels.matrices import cholesky, outer_sum
+
+
+def rotation(n):
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(n, n)))[0]
+
+
+def ellipsoid(condition, space, *, rotated):
+    n = space.size
+    matrix = condition ** np.linspace(0, 0.5, n)[:, None] * (rotation(n) if rotated else np.eye(n))
+    return evo.Problem(lambda x, m: (jnp.matmul(m, x, precision="highest") ** 2).sum(), space, args=(matrix,))
+
+
+def open_space(n, start=1):
+    return evo.Real(shape=n, start=start, dtype="float64")
+
+
+@pytest.mark.parametrize(("terms", "size"), [(3, 5), (30, 20), (70, 60)])
+def test_matrix_kernels_equal_numpy(terms, size):
+    rows = np.random.default_rng(0).normal(size=(terms, size)).astype(np.float32)
+    gram = rows.T @ rows + np.eye(size, dtype=np.float32)
+    np.testing.assert_allclose(outer_sum(jnp.array(rows), jnp.array(rows)), rows.T @ rows, atol=1e-4)
+    np.testing.assert_allclose(cholesky(jnp.array(gram)), np.linalg.cholesky(gram).T, atol=1e-3)
+
+
+def test_median_evaluations_are_within_a_tenth_of_pycma():
+    rosenbrock = evo.Problem(problems.rosenbrock(10).fn, open_space(10, start=0))
+    cases = [
+        (ellipsoid(1, open_space(10), rotated=False), 1360),
+        (ellipsoid(1e6, open_space(10), rotated=True), 3970),
+        (rosenbrock, 5055),
+    ]
+    for problem, pycma in cases:
+        result = evo.run(evo.CMAES(sigma=0.5, restarts=None), problem, target=1e-8, runs=200)
+        assert 0.8 * pycma < np.nanmedian(result.hitting_time) < 1.1 * pycma
+        assert (result.stop_reason == "target").mean() > 0.8
+
+
+def test_the_active_update_and_the_diagonal_each_save_evaluations():
+    problem = ellipsoid(1e6, open_space(10), rotated=False)
+    passive, active, diagonal = (
+        np.median(evo.run(algorithm, problem, target=1e-8, runs=200).hitting_time)
+        for algorithm in (
+            evo.CMAES(sigma=0.5, restarts=None, active=False),
+            evo.CMAES(sigma=0.5, restarts=None),
+            evo.SepCMAES(sigma=0.5, restarts=None),
+        )
+    )
+    assert diagonal < 0.8 * active < 0.7 * passive
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_condition_of_1e14_is_solved(rotated):
+    problem = ellipsoid(1e14, open_space(10), rotated=rotated)
+    result = evo.run(evo.CMAES(sigma=0.5, restarts=None), problem, target=1e-8, runs=200)
+    assert (result.stop_reason == "target").all()
+
+
+def test_float32_solves_a_rotated_condition_of_1e6():
+    problem = ellipsoid(1e6, evo.Real(-5, 5, 10), rotated=True)
+    result = evo.run(evo.CMAES(population_size=10), problem, target=1e-8, evaluations=8000, runs=20)
+    assert (result.stop_reason == "target").all()
+
+
+def test_a_constant_added_to_the_function_does_not_end_the_search_early():
+    problem = evo.Problem(lambda x: 1e9 + (x * x).sum(), open_space(5))
+    result = evo.run(evo.CMAES(restarts=None), problem, generations=2000, runs=10)
+    assert (result.stop_reason == "converged").all()
+    assert result.best.value.max() - 1e9 < 1e-6
+
+
+@pytest.mark.parametrize("restarts", [None, "same"])
+def test_float32_past_convergence(restarts):
+    result = evo.run(evo.CMAES(restarts=restarts), problems.sphere(4), generations=5000, runs=16)
+    assert (result.stop_reason == ("generations" if restarts else "converged")).all()
+    assert result.best.value.max() < 1e-35
+    assert np.isfinite(result.mean).all()
+    assert np.isfinite(result.history.step_size).all()
+    assert not result.failures.any()
+
+
+def test_an_unbounded_slope_ends_with_a_reason():
+    result = evo.run(evo.CMAES(restarts=None), evo.Problem(jnp.sum, evo.Real(shape=3)), generations=5000, runs=8)
+    assert (result.stop_reason == "converged").all()
+    assert np.isfinite(result.mean).all()
+
+
+def test_an_optimum_on_faces_is_found_exactly():
+    low, high = np.array([0, 0, -1, 2, -np.inf]), np.array([1e-9, 1e9, 1, 2, 3])
+    centre, unit = np.array([-1e-9, 2e9, 0.3, 0, 5]), np.array([1e-9, 1e9, 1, 1, 1])
+    problem = evo.Problem(lambda x: (((x - centre) / unit) ** 2).sum(), evo.Real(low, high, dtype="float64"))
+    result = evo.run(evo.CMAES(restarts=None), problem, generations=1000, runs=10)
+    assert np.abs((result.best.solution - np.clip(centre, low, high)) / unit).max() < 1e-5
+
+
+def test_folding_is_onto_the_box_and_leaves_its_middle_alone():
+    space, points = evo.Real(0, 10), jnp.linspace(-50, 50, 10_001)
+    folded = np.asarray(fold(space, points))
+    assert (folded.min(), folded.max()) == (0, 10)
+    assert np.abs(np.diff(folded)).max() < 0.0101
+    middle = (points > 0.5) & (points < 9.5)
+    np.testing.assert_array_equal(folded[middle], points[middle])
+    np.testing.assert_allclose(fold(space, unfold(space, folded)), folded, atol=1e-5)
+
+
+def test_constants_do_not_overflow_in_a_million_dimensions():
+    c = constants(10**6, 45, diagonal=False, active=True)
+    assert c.c_one == pytest.approx(2e-12, rel=1e-5)
+    assert c.weights[:22].sum() == pytest.approx(1)
+
+
+def sizes(result):
+    return set(np.diff(result.history.evaluations[0][: result.generations[0]]).tolist())
+
+
+def test_populations_grow_by_default_only_if_none_was_given():
+    problem, settings = problems.rastrigin(3), {"evaluations": 6000, "runs": 4, "history": 1001}
+    growing = evo.run(evo.CMAES(), problem, **settings)
+    assert {7, 14, 28} <= sizes(growing) <= {7, 14, 28, 56, 112}
+    assert (growing.evaluations <= 6000).all()
+    assert growing.population.solutions.shape == (4, 7, 3)
+    fixed = evo.run(evo.CMAES(population_size=7), problem, **settings)
+    assert sizes(fixed) == {7}
+    assert (np.diff(np.log(fixed.history.step_size)) > 3).sum(axis=1).min() >= 3
+
+
+def test_bipop_returns_to_small_populations():
+    result = evo.run(evo.CMAES(restarts="bipop"), problems.rastrigin(3), evaluations=6000, runs=4, history=1001)
+    steps = np.diff(result.history.evaluations[0][: result.generations[0]])
+    assert (np.diff(steps) > 0).any()
+    assert (np.diff(steps) < 0).any()
+
+
+def test_restarts_rescue_any_algorithm():
+    problem, walker = problems.rastrigin(2), evo.OnePlusOne()
+    alone, again = (
+        evo.run(algorithm, problem, target=1e-3, evaluations=20_000, runs=50)
+        for algorithm in (walker, evo.Restarts(walker, patience=30))
+    )
+    assert (alone.stop_reason == "target").mean() < 0.3
+    assert (again.stop_reason == "target").mean() > 0.9
