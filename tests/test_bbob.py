@@ -19,7 +19,9 @@ def test_values_equal_cocoex(function):
             near = best + generator.normal(size=(8, dimension)) * np.logspace(-7, 0, 8)[:, None]
             points = np.concatenate([generator.uniform(-7, 7, (12, dimension)), near, [best]])
             with jax.enable_x64():
-                errors = jax.jit(jax.vmap(ours.fn, (0, *[None] * len(ours.args))))(points, *ours.args)
+                errors = jax.jit(jax.vmap(ours.fn, (0, *[None] * len(ours.args))))(
+                    points, *ours.args
+                )
             errors = np.asarray(errors)
             expected = np.array([theirs(point) for point in points])
             assert ours.optimum == pytest.approx(theirs.best_value(), abs=1e-12)

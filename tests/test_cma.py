@@ -18,7 +18,9 @@ def rotation(n):
 def ellipsoid(condition, space, *, rotated):
     n = space.size
     matrix = condition ** np.linspace(0, 0.5, n)[:, None] * (rotation(n) if rotated else np.eye(n))
-    return evo.Problem(lambda x, m: (jnp.matmul(m, x, precision="highest") ** 2).sum(), space, args=(matrix,))
+    return evo.Problem(
+        lambda x, m: (jnp.matmul(m, x, precision="highest") ** 2).sum(), space, args=(matrix,)
+    )
 
 
 def open_space(n, start=1):
@@ -29,7 +31,9 @@ def open_space(n, start=1):
 def test_matrix_kernels_equal_numpy(terms, size):
     rows = np.random.default_rng(0).normal(size=(terms, size)).astype(np.float32)
     gram = rows.T @ rows + np.eye(size, dtype=np.float32)
-    np.testing.assert_allclose(outer_sum(jnp.array(rows), jnp.array(rows)), rows.T @ rows, atol=1e-4)
+    np.testing.assert_allclose(
+        outer_sum(jnp.array(rows), jnp.array(rows)), rows.T @ rows, atol=1e-4
+    )
     np.testing.assert_allclose(cholesky(jnp.array(gram)), np.linalg.cholesky(gram).T, atol=1e-3)
 
 
@@ -90,7 +94,9 @@ def test_float32_past_convergence(restarts):
 
 
 def test_an_unbounded_slope_ends_with_a_reason():
-    result = evo.run(evo.CMAES(restarts=None), evo.Problem(jnp.sum, evo.Real(shape=3)), generations=5000, runs=8)
+    result = evo.run(
+        evo.CMAES(restarts=None), evo.Problem(jnp.sum, evo.Real(shape=3)), generations=5000, runs=8
+    )
     assert (result.stop_reason == "converged").all()
     assert np.isfinite(result.mean).all()
 
@@ -98,7 +104,9 @@ def test_an_unbounded_slope_ends_with_a_reason():
 def test_an_optimum_on_faces_is_found_exactly():
     low, high = np.array([0, 0, -1, 2, -np.inf]), np.array([1e-9, 1e9, 1, 2, 3])
     centre, unit = np.array([-1e-9, 2e9, 0.3, 0, 5]), np.array([1e-9, 1e9, 1, 1, 1])
-    problem = evo.Problem(lambda x: (((x - centre) / unit) ** 2).sum(), evo.Real(low, high, dtype="float64"))
+    problem = evo.Problem(
+        lambda x: (((x - centre) / unit) ** 2).sum(), evo.Real(low, high, dtype="float64")
+    )
     result = evo.run(evo.CMAES(restarts=None), problem, generations=1000, runs=10)
     assert np.abs((result.best.solution - np.clip(centre, low, high)) / unit).max() < 1e-5
 
@@ -135,7 +143,9 @@ def test_populations_grow_by_default_only_if_none_was_given():
 
 
 def test_bipop_returns_to_small_populations():
-    result = evo.run(evo.CMAES(restarts="bipop"), problems.rastrigin(3), evaluations=6000, runs=4, history=1001)
+    result = evo.run(
+        evo.CMAES(restarts="bipop"), problems.rastrigin(3), evaluations=6000, runs=4, history=1001
+    )
     steps = np.diff(result.history.evaluations[0][: result.generations[0]])
     assert (np.diff(steps) > 0).any()
     assert (np.diff(steps) < 0).any()

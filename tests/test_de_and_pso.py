@@ -17,7 +17,9 @@ def trials(algorithm, members, key, count=2000):
     state = algorithm.init(space, evo.Population(space.blank(0), jnp.zeros(0)), key)
     scored = evo.Population(jnp.array(members, jnp.float32), jnp.arange(len(members), dtype=float))
     state = algorithm.tell(space, state, scored, key)
-    return np.asarray(jax.jit(jax.vmap(lambda k: algorithm.ask(space, state, k)[0]))(jax.random.split(key, count)))
+    return np.asarray(
+        jax.jit(jax.vmap(lambda k: algorithm.ask(space, state, k)[0]))(jax.random.split(key, count))
+    )
 
 
 MEMBERS = 10.0 ** np.arange(6)
@@ -35,7 +37,9 @@ MUTANTS = {
 def test_mutants_come_from_different_other_members(name, key):
     donors, formula = MUTANTS[name]
     made = trials(evo.DE(population_size=6, strategy=f"{name}/bin"), MEMBERS[:, None], key)[:, 2, 0]
-    possible = {formula(100, *others) for others in itertools.permutations(np.delete(MEMBERS, 2), donors)}
+    possible = {
+        formula(100, *others) for others in itertools.permutations(np.delete(MEMBERS, 2), donors)
+    }
     values, counts = np.unique(made, return_counts=True)
     assert set(values) == possible
     assert stats.chisquare(counts).pvalue > 1e-4
@@ -44,7 +48,14 @@ def test_mutants_come_from_different_other_members(name, key):
 @pytest.mark.parametrize(("crossing", "mean"), [("bin", 1 + 9 * 0.6), ("exp", (1 - 0.6**10) / 0.4)])
 def test_crossover_takes_as_many_genes_as_theory_says(crossing, mean, key):
     members = np.random.default_rng(0).normal(size=(6, 10)).astype(np.float32)
-    taken = trials(evo.DE(population_size=6, strategy=f"rand/1/{crossing}", crossover_rate=0.6), members, key) != members
+    taken = (
+        trials(
+            evo.DE(population_size=6, strategy=f"rand/1/{crossing}", crossover_rate=0.6),
+            members,
+            key,
+        )
+        != members
+    )
     assert taken.sum(axis=2).min() == 1
     np.testing.assert_allclose(taken.mean(axis=(0, 1)), mean / 10, atol=0.02)
     if crossing == "exp":
@@ -52,23 +63,44 @@ def test_crossover_takes_as_many_genes_as_theory_says(crossing, mean, key):
 
 
 def test_de_converges_as_scipy_does():
-    ours = evo.run(evo.DE(population_size=40), problems.sphere(5), generations=61, runs=100).best.value
-    settings = {"strategy": "rand1bin", "maxiter": 60, "popsize": 8, "mutation": 0.5, "recombination": 0.9}
-    settings |= {"tol": 0, "polish": False, "init": "random", "updating": "deferred", "vectorized": True}
+    ours = evo.run(
+        evo.DE(population_size=40), problems.sphere(5), generations=61, runs=100
+    ).best.value
+    settings = {
+        "strategy": "rand1bin",
+        "maxiter": 60,
+        "popsize": 8,
+        "mutation": 0.5,
+        "recombination": 0.9,
+    }
+    settings |= {
+        "tol": 0,
+        "polish": False,
+        "init": "random",
+        "updating": "deferred",
+        "vectorized": True,
+    }
     theirs = [
-        optimize.differential_evolution(lambda x: (x * x).sum(0), [(-5.12, 5.12)] * 5, rng=seed, **settings).fun
+        optimize.differential_evolution(
+            lambda x: (x * x).sum(0), [(-5.12, 5.12)] * 5, rng=seed, **settings
+        ).fun
         for seed in range(30)
     ]
     assert np.log10(ours).mean() == pytest.approx(np.log10(theirs).mean(), abs=0.3)
 
 
 def test_shade_learns_settings_that_plain_de_lacks():
-    shade, plain = (evo.run(a, problems.rastrigin(10), evaluations=60_000, runs=10) for a in (evo.SHADE(), evo.DE()))
+    shade, plain = (
+        evo.run(a, problems.rastrigin(10), evaluations=60_000, runs=10)
+        for a in (evo.SHADE(), evo.DE())
+    )
     assert np.median(shade.best.value) < 0.1 < 10 < np.median(plain.best.value)
 
 
 def test_linear_reduction_follows_the_budget():
-    result = evo.run(evo.SHADE(population_size=50, reduction=True), problems.sphere(3), evaluations=5000)
+    result = evo.run(
+        evo.SHADE(population_size=50, reduction=True), problems.sphere(3), evaluations=5000
+    )
     spent = result.history.evaluations
     np.testing.assert_allclose(np.diff(spent), 50 - 46 * spent[:-1] / 5000, atol=0.51)
     assert np.isfinite(result.population.values).sum() == 4
@@ -77,7 +109,9 @@ def test_linear_reduction_follows_the_budget():
 
 @pytest.mark.parametrize("algorithm", [evo.DE(), evo.SHADE(), evo.PSO(topology="ring")], ids=repr)
 def test_integers_reach_their_bounds(algorithm):
-    problem = evo.Problem(lambda x: jnp.abs(x - jnp.array([-50, 7, 50])).sum(), evo.Integer(-50, 50, 3))
+    problem = evo.Problem(
+        lambda x: jnp.abs(x - jnp.array([-50, 7, 50])).sum(), evo.Integer(-50, 50, 3)
+    )
     assert np.median(evo.run(algorithm, problem, generations=200, runs=5).best.value) == 0
 
 
@@ -92,7 +126,9 @@ def test_a_small_swarm_spans_all_dimensions(key):
 
 def test_a_ring_spreads_news_more_slowly():
     star, ring = (
-        evo.run(evo.PSO(topology=topology), problems.sphere(10), generations=150, runs=20).best.value
+        evo.run(
+            evo.PSO(topology=topology), problems.sphere(10), generations=150, runs=20
+        ).best.value
         for topology in ("global", "ring")
     )
     assert 100 * np.median(star) < np.median(ring) < 1e-2

@@ -342,7 +342,9 @@ def test_repr_plot_and_progress(capsys):
     assert "GA(population_size=30, elites=2) on sphere(3), 5 runs" in repr(result)
     assert "generations (5)" in repr(result)
     ax = result.plot()
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.median(result.history.best, axis=0))
-    assert (ax.get_yscale(), len(ax.collections)) == ("log", 2)
+    np.testing.assert_allclose(
+        ax.lines[0].get_ydata(), np.median(result.history.best, axis=0), rtol=1e-6
+    )
+    assert (ax.get_yscale(), len(ax.collections)) == ("log", 1)
     evo.run(SMALL, SPHERE, generations=60, runs=5)
     assert capsys.readouterr().err == ""

@@ -55,7 +55,9 @@ class DE(Algorithm):
 
     def fitted(self, space: Space) -> Self:
         require(self, space, Numeric)
-        return self.replace(population_size=self.population_size or min(max(10 * space.size, 20), 100))
+        return self.replace(
+            population_size=self.population_size or min(max(10 * space.size, 20), 100)
+        )
 
     def init(self, space: Any, seeds: Population, key: Array) -> Members:
         return Members(*Founding.start_diverse(space, seeds, self.population_size))
@@ -64,7 +66,10 @@ class DE(Algorithm):
         donor_key, best_key, cross_key, found_key = random.split(key, 4)
         genomes, size = state.population.genomes, self.population_size
         own = jnp.arange(size, dtype=jnp.int32)
-        donors = [take(genomes, rows) for rows in random.distinct(donor_key, (self._donors, size), size, own)]
+        donors = [
+            take(genomes, rows)
+            for rows in random.distinct(donor_key, (self._donors, size), size, own)
+        ]
         base, kind = genomes, self.strategy.split("/")[0]
         if kind == "rand":
             base = donors.pop()
@@ -73,7 +78,9 @@ class DE(Algorithm):
         else:
             donors += [take(genomes, self._leaders(best_key, state.population.costs)), genomes]
         differences = sum(map(space.offset, donors[1::2], donors[::2]))
-        mutants = bounded_step(space, genomes, base, jnp.asarray(self.weight, space.step_dtype) * differences)
+        mutants = bounded_step(
+            space, genomes, base, jnp.asarray(self.weight, space.step_dtype) * differences
+        )
         trials = space.mix(self._mask(cross_key, space), mutants, genomes)
         return state.founding.candidates(space, found_key, genomes, trials), state
 
@@ -107,7 +114,9 @@ class DE(Algorithm):
             return space.random_mask(rate_key, size, self.crossover_rate) | space.gene_mask(first)
         # A run of genes from `first`, wrapping around, that goes on with probability CR.
         level, rate = 1 - random.uniform(rate_key, (size,)), jnp.float32(self.crossover_rate)
-        further = jnp.where(rate < 1, jnp.minimum(jnp.log(level) / jnp.log(rate), space.size), space.size)
+        further = jnp.where(
+            rate < 1, jnp.minimum(jnp.log(level) / jnp.log(rate), space.size), space.size
+        )
         end = first + 1 + further.astype(jnp.int32)
         return (space.head_mask(end) ^ space.head_mask(first)) | space.head_mask(end - space.size)
 

@@ -34,7 +34,9 @@ class Founding(eqx.Module):
         return population, Founding(jnp.array(True), jnp.int32(max(batch - len(seeds), 0)))
 
     @staticmethod
-    def start_diverse(space: Numeric, seeds: Population, size: int) -> tuple[Population, "Founding"]:
+    def start_diverse(
+        space: Numeric, seeds: Population, size: int
+    ) -> tuple[Population, "Founding"]:
         """As `start`, for methods that move by differences between members.
 
         If the seeds all agree in a variable, they could never move in it. Then at most half of

@@ -80,7 +80,9 @@ class Restarts(Algorithm):
         return self.replace(algorithm=inner)
 
     def at_stage(self, stage: int) -> Self:
-        return self.replace(algorithm=self.algorithm.scaled(2**stage), stage=stage) if stage else self
+        return (
+            self.replace(algorithm=self.algorithm.scaled(2**stage), stage=stage) if stage else self
+        )
 
     def init(self, space: Space, seeds: Population, key: Array) -> Restarting:
         inner = jax.tree.map(jnp.asarray, self.algorithm.init(space, seeds, key))
@@ -91,14 +93,18 @@ class Restarts(Algorithm):
         if self.growth:
             blank = Population(space.repair(space.blank(batch)), jnp.full(batch, nothing))
             shown = self._shown(inner, blank)
-        return Restarting(inner, _Attempt(nothing, zero, zero, jnp.array(False)), regimes, shown, batch)
+        return Restarting(
+            inner, _Attempt(nothing, zero, zero, jnp.array(False)), regimes, shown, batch
+        )
 
     def ask(self, space: Space, state: Restarting, key: Array) -> tuple[Genomes, Restarting]:
         ask_key, init_key = random.split(key)
 
         def afresh(old: Any) -> Any:
             seeds = Population(space.blank(0), jnp.zeros(0, state.attempt.best.dtype))
-            new = self.algorithm.narrowed(self.algorithm.init(space, seeds, init_key), state.regimes.narrowing)
+            new = self.algorithm.narrowed(
+                self.algorithm.init(space, seeds, init_key), state.regimes.narrowing
+            )
             return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), new, old)
 
         inner = rarely(state.attempt.over, afresh, state.inner)
@@ -115,7 +121,9 @@ class Restarts(Algorithm):
 
         over = self.algorithm.converged(space, inner)
         if over is None or self.patience is not None:
-            stalled = idle >= jnp.float32(_USUAL_PATIENCE if self.patience is None else self.patience)
+            stalled = idle >= jnp.float32(
+                _USUAL_PATIENCE if self.patience is None else self.patience
+            )
             over = stalled if over is None else over | stalled
         over |= (regimes.narrowing < 1) & (spent >= regimes.allowance)
         attempt = _Attempt(jnp.where(improved, lowest, before.best), idle, spent, over)

@@ -60,7 +60,9 @@ class SHADE(Algorithm):
         require(self, space, Numeric)
         usual = min(18 * space.size, 1000) if self.reduction else min(10 * space.size, 100)
         remaining = Linear(1, 0, self.horizon) if self.reduction else np.float64(1)
-        return self.replace(population_size=self.population_size or max(usual, 20), _remaining=remaining)
+        return self.replace(
+            population_size=self.population_size or max(usual, 20), _remaining=remaining
+        )
 
     def init(self, space: Any, seeds: Population, key: Array) -> Success:
         population, founding = Founding.start_diverse(space, seeds, self.population_size)
@@ -75,20 +77,28 @@ class SHADE(Algorithm):
             setting_key, take(state.memory.T, random.scale_word(slot_word, self.memory_size)).T
         )
 
-        eligible = jnp.maximum(jnp.round(jnp.float32(self.best_share) * alive.astype(jnp.float32)), 2)
+        eligible = jnp.maximum(
+            jnp.round(jnp.float32(self.best_share) * alive.astype(jnp.float32)), 2
+        )
         leaders = take(genomes, random.scale_word(leader_word, eligible))
         own = jnp.minimum(jnp.arange(size, dtype=jnp.int32), alive - 1)
         first, second = random.distinct(donor_key, (2, size), [alive, 2 * alive], own)
         archived = take(state.archive, jnp.maximum(second - alive, 0))
         other = select(second < alive, take(genomes, jnp.minimum(second, alive - 1)), archived)
         steps = space.offset(genomes, leaders) + space.offset(other, take(genomes, first))
-        mutants = bounded_step(space, genomes, genomes, weights[:, None].astype(steps.dtype) * steps)
+        mutants = bounded_step(
+            space, genomes, genomes, weights[:, None].astype(steps.dtype) * steps
+        )
 
         mask = random.chance(mask_key, genomes.shape, rates[:, None])
-        trials = space.mix(mask | space.gene_mask(random.scale_word(gene_word, space.size)), mutants, genomes)
+        trials = space.mix(
+            mask | space.gene_mask(random.scale_word(gene_word, space.size)), mutants, genomes
+        )
         return state.founding.candidates(space, found_key, genomes, trials), (state, settings)
 
-    def tell(self, space: Space, pending: tuple[Success, Array], scored: Population, key: Array) -> Success:
+    def tell(
+        self, space: Space, pending: tuple[Success, Array], scored: Population, key: Array
+    ) -> Success:
         state, settings = pending
         founding, rows = state.founding, jnp.arange(self.population_size, dtype=jnp.int32)
         alive = jnp.where(founding.due, self.population_size, self._alive)
@@ -119,7 +129,9 @@ class SHADE(Algorithm):
 
     @property
     def _alive(self) -> Array:
-        return _FEWEST + jnp.round((self.population_size - _FEWEST) * self._remaining).astype(jnp.int32)
+        return _FEWEST + jnp.round((self.population_size - _FEWEST) * self._remaining).astype(
+            jnp.int32
+        )
 
 
 def _draw_settings(key: Array, means: Array) -> Array:
@@ -130,4 +142,6 @@ def _draw_settings(key: Array, means: Array) -> Array:
     lowest = jnp.arctan(-means[0] / _SCATTER)
     angle = lowest + (1.5707 - lowest) * random.uniform(weight_key, shape)
     weights = means[0] + _SCATTER * jnp.tan(angle)
-    return jnp.clip(jnp.stack([weights, means[1] + _SCATTER * random.normal(rate_key, shape)]), 0, 1)
+    return jnp.clip(
+        jnp.stack([weights, means[1] + _SCATTER * random.normal(rate_key, shape)]), 0, 1
+    )

@@ -62,7 +62,9 @@ class ES(_SelfAdapting):
         return Plan(parents, offspring, self.crossover, self.mutation, plus=plus)
 
     def scaled(self, factor: int) -> Self:
-        return self.replace(parents=factor * self.plan.parents, offspring=factor * self.plan.children)
+        return self.replace(
+            parents=factor * self.plan.parents, offspring=factor * self.plan.children
+        )
 
     def default_crossover(self, space: Space) -> Crossover | None:
         if self.plan.parents == 1:

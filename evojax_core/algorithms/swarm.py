@@ -49,26 +49,34 @@ class PSO(Algorithm):
 
     def init(self, space: Any, seeds: Population, key: Array) -> Swarm:
         bests, founding = Founding.start_diverse(space, seeds, self.population_size)
-        return Swarm(bests.genomes, jnp.zeros(bests.genomes.shape, space.step_dtype), bests, founding)
+        return Swarm(
+            bests.genomes, jnp.zeros(bests.genomes.shape, space.step_dtype), bests, founding
+        )
 
     def ask(self, space: Any, state: Swarm, key: Array) -> tuple[Genomes, Swarm]:
         pull_key, found_key = random.split(key)
         here, bests, dtype = state.positions, state.bests, space.step_dtype
-        inertia, cognitive, social = (jnp.asarray(s, dtype) for s in (self.inertia, self.cognitive, self.social))
+        inertia, cognitive, social = (
+            jnp.asarray(s, dtype) for s in (self.inertia, self.cognitive, self.social)
+        )
         first, second = random.coarse_uniform_pair(pull_key, here.shape, dtype)
         velocities = (
             inertia * state.velocities
             + cognitive * first * space.offset(here, bests.genomes)
             + social * second * space.offset(here, take(bests.genomes, self._leaders(bests.costs)))
         )
-        there = state.founding.candidates(space, found_key, bests.genomes, space.move(here, velocities))
+        there = state.founding.candidates(
+            space, found_key, bests.genomes, space.move(here, velocities)
+        )
         return there, dataclasses.replace(state, velocities=velocities)
 
     def tell(self, space: Any, pending: Swarm, scored: Population, key: Array) -> Swarm:
         there, founding = scored.genomes, pending.founding
         # Only the step that was possible is kept, so that no speed builds up against a bound.
         turned = (there == space.low) | (there == space.high)
-        velocities = jnp.where(turned, space.offset(there, pending.positions) / 2, pending.velocities)
+        velocities = jnp.where(
+            turned, space.offset(there, pending.positions) / 2, pending.velocities
+        )
         bests = select(scored.matches(pending.bests), scored, pending.bests)
         return Swarm(there, jnp.where(founding.due, 0, velocities), bests, founding.done())
 

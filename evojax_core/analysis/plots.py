@@ -1,34 +1,137 @@
-"""Plots. Each draws on the axes given, or on new ones, and returns them."""
+"""Plots fit for a paper: colour-blind colours, line styles that survive greyscale, plain text."""
 
-import warnings
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from evojax_core.analysis.runtimes import quartiles
+from evojax_core.analysis.trials import Trials, by_family
+
+T = TypeVar("T")
+
+# Okabe and Ito's colours. Seven of them against four dashes give 28 different lines.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+_PANEL_COLUMNS = 4
+_CURVE_POINTS = 200
 
 
-def new_axes(ax: Axes | None) -> Axes:
-    if ax is None:
-        ax = plt.figure(figsize=(6, 4), layout="constrained").add_subplot()
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+def _styled(draw: Callable[..., T]) -> Callable[..., T]:
+    return functools.wraps(draw)(mpl.rc_context(_STYLE)(draw))
 
 
+def _text(name: object) -> str:
+    """A user's name for something, kept from being read as mathematics or left out of a legend."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def _line(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def _new_axes() -> Axes:
+    return plt.figure(figsize=(6, 4), layout="constrained").add_subplot()
+
+
+@_styled
 def convergence(
-    steps: np.ndarray, values: np.ndarray, *, label: str, ax: Axes | None = None
+    steps: np.ndarray,
+    values: np.ndarray,
+    *,
+    label: str,
+    names: tuple[str, str, str],
+    higher_is_better: bool,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The median of `values`, a row a run, with the quartiles and the extremes as bands."""
-    ax = new_axes(ax)
-    with warnings.catch_warnings():
-        # Steps at which no run has a value yet are simply left blank.
-        warnings.simplefilter("ignore", RuntimeWarning)
-        low, lower, median, upper, high = np.nanpercentile(values, [0, 25, 50, 75, 100], axis=0)
-    (line,) = ax.plot(steps, median, label=label)
-    if len(values) > 1:
-        ax.fill_between(steps, lower, upper, color=line.get_color(), alpha=0.3, linewidth=0)
-        ax.fill_between(steps, low, high, color=line.get_color(), alpha=0.1, linewidth=0)
-    positive = median[median > 0]
-    if not (low < 0).any() and positive.size and positive.max() > 100 * positive.min():
-        ax.set_yscale("log")
-    ax.legend(frameon=False)
+    """The median of `values`, a row a run, in a band of quartiles. `names` are x, y and title."""
+    ax = ax or _new_axes()
+    _band(ax, steps, quartiles(values, higher_is_better=higher_is_better), label, len(ax.lines))
+    _scale(ax)
+    ax.set(**dict(zip(("xlabel", "ylabel", "title"), map(_text, names), strict=True)))
+    ax.legend()
     return ax
+
+
+@_styled
+def convergence_panels(cells: list[Trials]) -> Figure:
+    families = by_family(cells)
+    order = list(dict.fromkeys(cell.algorithm for cell in cells))
+    columns = min(len(families), _PANEL_COLUMNS)
+    rows = math.ceil(len(families) / columns)
+    width = max(2.9 * columns, 6)
+    legend_columns = max(1, min(len(order), int(width * 11 / (max(map(len, order)) + 8))))
+    height = (2.3 * rows if rows > 1 else 3.2) + 0.25 * math.ceil(len(order) / legend_columns)
+    figure = plt.figure(figsize=(width, height), layout="constrained")
+    lines = {}
+    for place, (family, algorithms) in enumerate(families.items()):
+        ax = figure.add_subplot(rows, columns, place + 1)
+        everyone = list(itertools.chain(*algorithms.values()))
+        steps = np.linspace(0, max(c.result.evaluations.max() for c in everyone), _CURVE_POINTS)
+        is_value = everyone[0].optimum is None
+        for algorithm, members in algorithms.items():
+            curves = np.concatenate([cell.curves_at(steps) for cell in members])
+            levels = quartiles(curves, higher_is_better=is_value and everyone[0].maximize)
+            if not is_value:
+                # Runs stop at the tolerance, so how far they land below it means nothing.
+                levels = np.maximum(levels, everyone[0].tolerance or 0)
+            lines[algorithm] = _band(ax, steps, levels, algorithm, order.index(algorithm))
+        _scale(ax)
+        ax.locator_params("x", nbins=4)
+        ax.set_title(_text(family), fontsize="medium")
+        ax.set(xlabel="evaluations", ylabel="best value" if is_value else "error")
+    figure.legend(handles=list(lines.values()), loc="outside upper center", ncols=legend_columns)
+    return figure
+
+
+@_styled
+def ecdf(shares: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    ax = ax or _new_axes()
+    for index, (name, column) in enumerate(shares.items()):
+        ax.step(shares.index, column, where="post", label=_text(name), **_line(index))
+    ax.set(xscale="log", ylim=(0, 1), xlabel="evaluations", ylabel="share of targets reached")
+    ax.legend(loc="upper left", fontsize="small")
+    return ax
+
+
+@_styled
+def heatmap(scores: pd.DataFrame, title: str, *, ax: Axes | None = None) -> Axes:
+    ax, values = ax or _new_axes(), scores.to_numpy(float)
+    wide = _spans_decades(values) and np.nanmin(values) > 0
+    image = ax.imshow(values, cmap="viridis", norm="log" if wide else None, aspect="auto")
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            colour = "white" if image.norm(value) < 0.6 else "black"
+            ax.text(column, row, f"{value:.3g}", color=colour, ha="center", va="center")
+    ax.set_xticks(range(values.shape[1]), map(_text, scores.columns))
+    ax.set_yticks(range(values.shape[0]), map(_text, scores.index))
+    ax.set(xlabel=_text(scores.columns.name), ylabel=_text(scores.index.name))
+    ax.figure.colorbar(image, ax=ax, label=title)
+    return ax
+
+
+def _band(ax: Axes, steps: np.ndarray, levels: np.ndarray, label: str, index: int) -> Any:
+    lower, median, upper = levels
+    (line,) = ax.plot(steps, median, label=_text(label), **_line(index))
+    ax.fill_between(steps, lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    positive = values[values > 0]
+    return bool(positive.size and not (values < 0).any() and positive.max() > 30 * positive.min())
+
+
+def _scale(ax: Axes) -> None:
+    medians = np.concatenate([np.asarray(line.get_ydata()) for line in ax.lines])
+    ax.set_yscale("log" if _spans_decades(medians) else "linear")

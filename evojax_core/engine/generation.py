@@ -64,7 +64,7 @@ class Search(eqx.Module):
         run = Run(key, books, jax.tree.map(jnp.asarray, memory), None)
         if algorithm.population(run.memory) is not None:
             return run
-        size = length(self._asked_shapes(run)[0])
+        size = self._batch_size(run)
         unscored = jnp.full(size, worst(objective.cost_type))
         return dataclasses.replace(
             run, latest=Population(space.repair(space.blank(size)), unscored)
@@ -80,7 +80,8 @@ class Search(eqx.Module):
 
         genomes, pending = algorithm.ask(space, run.memory, ask_key)
         genomes = space.repair(_like(space, genomes))
-        used = self._wanted(run, length(genomes))
+        wanted = algorithm.wanted(run.memory)
+        used = jnp.asarray(length(genomes) if wanted is None else wanted, jnp.int32)
         scored, books = self._score(genomes, used, books, keys, _CANDIDATES)
         if objective.changes and objective.reevaluate:
             pending, books = self._score_survivors(pending, books, keys)
@@ -99,9 +100,8 @@ class Search(eqx.Module):
     def demand(self, run: Run) -> Array:
         """The most evaluations that the next generation can use."""
         objective = self.objective
-        demand = self._wanted(run, 0 if run.latest is None else len(run.latest))
-        if run.latest is None and self.algorithm.wanted(run.memory) is None:
-            demand = jnp.int32(length(self._asked_shapes(run)[0]))
+        wanted = self.now(run.books).wanted(run.memory)
+        demand = jnp.asarray(self._batch_size(run) if wanted is None else wanted, jnp.int32)
         if objective.changes and objective.reevaluate:
             survivors = sum(map(len, _populations(self._asked_shapes(run)[1])))
             demand += jnp.where(run.books.generation > 0, jnp.int32(survivors), 0)
@@ -118,9 +118,8 @@ class Search(eqx.Module):
         """The next generation's keys: for asking, for evaluating and for telling."""
         return random.split(as_key(key), 3, stream=books.generation + 1)
 
-    def _wanted(self, run: Run, everyone: int) -> Array:
-        wanted = self.now(run.books).wanted(run.memory)
-        return jnp.asarray(everyone if wanted is None else wanted, jnp.int32)
+    def _batch_size(self, run: Run) -> int:
+        return length(self._asked_shapes(run)[0]) if run.latest is None else len(run.latest)
 
     def _asked_shapes(self, run: Run) -> tuple[Genomes, Any]:
         algorithm, space = self.now(run.books), self.objective.space

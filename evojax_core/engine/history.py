@@ -75,16 +75,19 @@ class Recorder(NamedTuple):
         return np.dtype([(name, record[name].dtype, record[name].shape) for name in sorted(record)])
 
 
-def read(records: np.ndarray, generations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def read(
+    records: dict[str, np.ndarray], generations: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Several runs' records on one axis of generations. A run that has stopped stays as it ended.
 
-    `records` has a row a run and a column a slot, and `generations` each run's length.
+    Each of `records` has a row a run and a column a slot, and `generations` is each run's length.
     """
-    slots, longest = records.shape[1] - 1, max(int(generations.max()), 1)
+    slots, longest = records["best"].shape[1] - 1, max(int(generations.max()), 1)
     stride = 1 << ((longest - 1) // slots).bit_length()
-    axis = np.union1d(np.arange(1, longest, stride), [longest])
+    axis = np.append(np.arange(1, longest, stride), longest)
     columns = np.where(axis < generations[:, None], (axis - 1) % slots, slots)
-    return axis, np.take_along_axis(records, columns, axis=1)
+    rows = np.arange(len(generations))[:, None]
+    return axis, {name: values[rows, columns] for name, values in records.items()}
 
 
 def _diversity(space: Space, population: Population) -> Array:

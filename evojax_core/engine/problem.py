@@ -1,6 +1,7 @@
 """What is to be optimised."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -100,6 +101,14 @@ class Problem(eqx.Module):
     @property
     def labels(self) -> dict[str, Any]:
         return dict(self._labels)
+
+    def labelled(self, labels: Mapping[str, Any]) -> "Problem":
+        """A copy with these labels as well, except where it has its own."""
+        problem = copy.copy(self)
+        object.__setattr__(
+            problem, "_labels", tuple((self.labels | dict(labels) | self.labels).items())
+        )
+        return problem
 
     def precision(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which JAX has the types that this problem needs."""

@@ -20,7 +20,7 @@ from jax.extend import core
 
 from evojax_core.engine.problem import Problem
 from evojax_core.kernels.costs import to_costs
-from evojax_core.kernels.threefry import as_key
+from evojax_core.kernels.threefry import as_key, plain
 from evojax_core.settings import Bundle
 
 _UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError)
@@ -106,15 +106,6 @@ def digest(*items: Any) -> str:
         hasher.update(f"{array.dtype}{array.shape}".encode())
         hasher.update(array.reshape(-1).view(np.uint8).data)
     return hasher.hexdigest()[:32]
-
-
-def is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def plain(leaf: Any) -> Any:
-    """A leaf that NumPy can hold: a typed key gives its words."""
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def cost_of(problem: Problem, argument: Any, key: Array, generation: Array) -> Array:

@@ -1,82 +1,127 @@
 """A cell: one algorithm on one problem, checked and ready to be run."""
 
 import dataclasses
-import numbers
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.engine.generation import Search
-from evojax_core.engine.history import Metric, Recorder
 from evojax_core.engine.initial import initial_genomes
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.pure import check_types
 from evojax_core.engine.stopping import Limits
-from evojax_core.engine.tracing import is_key
-from evojax_core.experiment.budget import Budget
-from evojax_core.kernels.threefry import encrypt, key_words
-from evojax_core.settings import whole_number
+from evojax_core.experiment.budget import Budget, costs_within
+from evojax_core.experiment.facts import Facts, plain_value, settings_of
+from evojax_core.experiment.identity import Identity, identify, identify_problem, key_of
+from evojax_core.kernels.costs import worst
 from evojax_core.settings.schedules import with_budget
 
-_BUILT_IN_RECORDS = ("generations", "evaluations", "best", "mean", "diversity", "step_size")
+
+class _Method(NamedTuple):
+    algorithm: Algorithm
+    title: str | None
+    identity: Identity
 
 
 @dataclasses.dataclass(eq=False)
 class Cell:
-    algorithm: Algorithm
     problem: Problem
     search: Search
     limits: Limits
     x64: bool
+    facts: Facts
+    identity: Identity
+
+    @functools.cached_property
+    def key(self) -> str:
+        return key_of(self.identity)
 
 
 def make_cells(
-    algorithms: list[Algorithm], problems: list[Problem], budget: Budget, initial: Any
+    algorithms: Sequence[tuple[str | None, Algorithm]],
+    problems: Sequence[Problem],
+    budget: Budget,
+    initial: Any,
+    errors: Sequence[float] = (),
 ) -> list[Cell]:
-    """Every algorithm on every problem, algorithm by algorithm. Each problem is traced once."""
-    for algorithm in algorithms:
-        for problem in problems:
-            check_types(algorithm, problem)
-    columns = []
+    """Every algorithm, with its title, on every problem, algorithm by algorithm."""
+    methods = [
+        _Method(algorithm, title, identity)
+        for (title, algorithm), identity in zip(
+            algorithms, _told_apart([identify(a, "algorithm") for _, a in algorithms]), strict=True
+        )
+    ]
+    objectives = []
     for problem in problems:
         with problem.precision():
-            objective = Objective.of(problem)
-            limits = budget.limits(problem, objective.cost_type)
-            genomes = initial_genomes(initial, problem.space)
-            milestones = limits.target.reshape(1) if budget.has_goal else None
-            column = []
-            for algorithm in algorithms:
-                fitted = algorithm.fitted(problem.space)
-                fitted = with_budget(fitted, budget.generations, budget.evaluations)
-                search = Search(fitted, objective, genomes, milestones)
-                column.append(Cell(algorithm, problem, search, limits, jax.enable_x64.value))
-            columns.append(column)
+            objectives.append(Objective.of(problem))
+    identities = _told_apart(list(map(identify_problem, problems, objectives)))
+    columns = []
+    for problem, objective, identity in zip(problems, objectives, identities, strict=True):
+        with problem.precision():
+            columns.append(
+                _cells_of(problem, objective, identity, methods, budget, initial, errors)
+            )
     return [cell for row in zip(*columns, strict=True) for cell in row]
 
 
-def make_recorder(history: int, metrics: Mapping[str, Metric] | None) -> Recorder:
-    metrics = {} if metrics is None else metrics
-    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
-        raise TypeError("metrics must be a dict from names to functions of (solutions, values).")
-    if taken := [name for name in metrics if name in _BUILT_IN_RECORDS]:
-        raise ValueError(f"The history already holds {taken[0]!r}. Give your metric another name.")
-    return Recorder(whole_number(history, "history", 1) | 1, tuple(metrics.items()))
+def _cells_of(
+    problem: Problem,
+    objective: Objective,
+    identity: Identity,
+    methods: list[_Method],
+    budget: Budget,
+    initial: Any,
+    errors: Sequence[float],
+) -> list[Cell]:
+    limits = budget.limits(problem, objective.cost_type)
+    genomes = initial_genomes(initial, problem.space)
+    errors = [] if problem.optimum is None else list(errors)
+    # The milestones are the first valid evaluation, each error, and last the target.
+    milestones = limits.target.reshape(1) if budget.has_goal else None
+    if errors:
+        within = costs_within(np.array(errors), problem, objective.cost_type)
+        milestones = np.concatenate([[worst(objective.cost_type)], within, [limits.target]])
+    rules = {name: repr(getattr(budget, name)) for name in ("target", "tolerance", "patience")}
+    shared = identity | rules | identify(genomes, "initial") | identify(np.array(errors), "errors")
+
+    def cell(method: _Method) -> Cell:
+        fitted = method.algorithm.fitted(problem.space)
+        fitted = with_budget(fitted, budget.generations, budget.evaluations)
+        facts = Facts(
+            algorithm=repr(method.algorithm),
+            kind=type(method.algorithm).__name__,
+            title=method.title,
+            settings=settings_of(method.algorithm),
+            problem=problem.name,
+            labels={name: plain_value(value) for name, value in problem.labels.items()},
+            variables=problem.space.size,
+            maximize=problem.maximize,
+            optimum=problem.optimum,
+            offset=problem.offset,
+            errors=errors,
+            target=budget.target,
+            tolerance=budget.tolerance,
+            algorithm_key=key_of(method.identity),
+            problem_key=key_of(identity),
+        )
+        search = Search(fitted, objective, genomes, milestones)
+        return Cell(problem, search, limits, jax.enable_x64.value, facts, method.identity | shared)
+
+    return [cell(method) for method in methods]
 
 
-def seed_words(seed: Any) -> np.ndarray:
-    """The words of `jax.random.key(seed)`, with all 64 bits of the seed kept."""
-    if is_key(seed) or (isinstance(seed, jax.Array) and seed.shape == (2,)):
-        return np.asarray(key_words(seed))
-    if not isinstance(seed, numbers.Integral | jax.Array) or not 0 <= int(seed) < 2**64:
-        raise ValueError(f"seed must be a whole number from 0 to 2^64 - 1, or a key, not {seed!r}.")
-    return np.array(divmod(int(seed), 2**32), np.uint32)
-
-
-def run_keys(seed: np.ndarray, runs: int) -> np.ndarray:
-    """The words of `jax.random.fold_in(key, i)` for each run i."""
-    indices = np.arange(runs, dtype=np.uint32)
-    return np.stack(encrypt(seed[:1], seed[1:], np.zeros_like(indices), indices), axis=1)
+def _told_apart(identities: list[Identity]) -> list[Identity]:
+    """The same identities, with a number on any that has come before."""
+    seen: Counter[str] = Counter()
+    told = []
+    for identity in identities:
+        seen[key := key_of(identity)] += 1
+        repeat = {f"{next(iter(identity))} (repeat)": str(seen[key])} if seen[key] > 1 else {}
+        told.append(identity | repeat)
+    return told

@@ -16,9 +16,10 @@ import numpy as np
 from evojax_core.engine.history import Recorder
 from evojax_core.engine.loop import Job
 from evojax_core.engine.objective import Variant
-from evojax_core.engine.tracing import digest, is_key
+from evojax_core.engine.tracing import digest
 from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.programs import Structure
+from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
 
 T = TypeVar("T")

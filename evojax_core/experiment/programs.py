@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from evojax_core.engine.loop import Job, Progress, run_chunk
-from evojax_core.engine.tracing import is_key, plain
+from evojax_core.kernels.threefry import is_key, plain
 
 # On JAX 0.10 two LAPACK calls at once can take all of XLA's CPU threads, and then wait for each
 # other for good. Any foreign call might do the same, so programs that make one take turns.

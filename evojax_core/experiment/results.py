@@ -12,11 +12,28 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Best:
-    """The best solution evaluated. If none was valid, `found` is false and the value is NaN."""
+    """The best solution evaluated. If none was valid, `found` is false and the value is NaN.
+
+    `error` is its distance from the optimum, or None if that is not known.
+    """
 
     solution: Any
     value: Any
+    error: Any
     found: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Milestones:
+    """When a sweep's run first came within each of `levels` of the optimum, or NaN if it did not.
+
+    The first level is infinite, and marks the first valid evaluation. `errors` are those of the
+    very evaluations that reached the levels.
+    """
+
+    levels: np.ndarray
+    evaluations: np.ndarray
+    errors: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +51,9 @@ class History:
     Attributes:
         generations: The generation of each record.
         evaluations: The evaluations used by then.
-        best: The best value so far.
+        best, error: The best value so far, and its distance from the optimum if that is known.
         mean: The population's mean value, failed evaluations aside.
-        diversity: The mean distance between two members, a gene, estimated from 32 pairs.
+        diversity: The mean distance between two members, a gene, from up to 32 pairs.
         step_size: The mean step size, or None if the method has none.
         metrics: Your own metrics by name. `history[name]` gives any of these records.
     """
@@ -44,6 +61,7 @@ class History:
     generations: np.ndarray
     evaluations: np.ndarray
     best: np.ndarray
+    error: np.ndarray | None
     mean: np.ndarray
     diversity: np.ndarray
     step_size: np.ndarray | None
@@ -65,10 +83,10 @@ class Result:
     """The outcome of one run. With `runs`, each field of it has a leading axis of runs.
 
     Attributes:
-        best: `solution`, `value` and `found`.
+        best: `solution`, `value`, `error` and `found`.
         evaluations, generations, failures: What the run used, and how many evaluations failed.
         stop_reason: "target", "generations", "evaluations", "stagnation", "converged", "seconds",
-            "interrupted", or "failed" if no evaluation was ever valid.
+            "interrupted", "unfinished" in loaded work, or "failed" if no evaluation was valid.
         hitting_time: The very evaluation that first met the target, or NaN. None without a target.
         population: The final `solutions` and their `values`.
         mean: The centre of the search distribution, for methods that have one.
@@ -84,6 +102,7 @@ class Result:
     failures: Any
     stop_reason: Any
     hitting_time: Any
+    milestones: Milestones | None
     history: History
     population: Members
     mean: Any
@@ -91,15 +110,17 @@ class Result:
     def plot(
         self, record: str = "best", *, x: str = "evaluations", ax: "Axes | None" = None
     ) -> "Axes":
-        """Draw a record of the history: its median over runs, with quartiles and extremes."""
+        """Draw a record of the history: its median over runs, with the quartiles."""
         from evojax_core.analysis.plots import convergence
 
         values = np.atleast_2d(self.history[record])
         steps = np.median(np.atleast_2d(self.history[x]), axis=0)
-        ax = convergence(steps, values, label=self.algorithm, ax=ax)
-        ylabel = f"{record} value" if record in ("best", "mean") else record.replace("_", " ")
-        ax.set(xlabel=x, ylabel=ylabel, title=self.problem)
-        return ax
+        y = f"{record} value" if record in ("best", "mean") else record.replace("_", " ")
+        higher = self.maximize and record in ("best", "mean")
+        names = x, y, self.problem
+        return convergence(
+            steps, values, label=self.algorithm, names=names, higher_is_better=higher, ax=ax
+        )
 
     def __repr__(self) -> str:
         runs = "" if self.runs is None else f", {self.runs:,} runs"

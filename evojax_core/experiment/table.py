@@ -85,7 +85,9 @@ class Table:
         if stage not in self._stages:
             leaves = layout_of(self.group.structure.at_stage(stage)).leaves
             self._stages[stage] = [
-                self._columns.setdefault((i, leaf.shape), np.zeros((self.size, *leaf.shape), leaf.dtype))
+                self._columns.setdefault(
+                    (i, leaf.shape), np.zeros((self.size, *leaf.shape), leaf.dtype)
+                )
                 for i, leaf in enumerate(leaves)
             ]
         return self._stages[stage]
@@ -102,7 +104,9 @@ class Table:
         moving = rows[verdicts[rows] == Stop.MOVING]
         if moving.size:
             algorithm = self.shelf.cells[0].search.algorithm
-            self.stage[moving] = np.asarray(algorithm.wanted_stage(self.progress.run.memory))[moving]
+            self.stage[moving] = np.asarray(algorithm.wanted_stage(self.progress.run.memory))[
+                moving
+            ]
             verdicts[moving] = Stop.RUNNING
         rows, turns = rows[verdicts[rows] == Stop.RUNNING], []
         for stage in np.unique(self.stage[rows]).tolist():
@@ -134,8 +138,21 @@ class Table:
         lanes = slice(None) if block.present.all() else block.present
         for column, values in zip(self.columns(block.stage), state, strict=True):
             column[rows] = values[lanes]
+        self._refuse_if_unaffordable(rows)
         self.unsaved[rows] = True
         return self.enqueue(rows)
+
+    def _refuse_if_unaffordable(self, rows: np.ndarray) -> None:
+        progress = self.progress
+        stuck = (progress.verdict[rows] == Stop.EVALUATIONS) & (
+            progress.run.books.generation[rows] == 0
+        )
+        if stuck.any():
+            cell = self.shelf.cells[rows[stuck][0] // self.runs]
+            raise ValueError(
+                f"evaluations={int(cell.limits.evaluations)} does not cover the first generation of "
+                f"{cell.facts.algorithm}. Raise it, or use a smaller population."
+            )
 
     def _lanes_at(self, stage: int) -> int:
         return math.ceil(self._lanes / 2**stage)

@@ -97,7 +97,10 @@ def distinct(key: Array, shape: Shape, count: Any, avoid: Any = None) -> list[Ar
     for earlier in reversed(range(len(drawn))):
         for later in range(earlier + 1, len(drawn)):
             drawn[later] += (drawn[later] >= drawn[earlier]).astype(jnp.int32)
-    return [jnp.minimum(index, limit - 1) for index, limit in zip(drawn[-shape[0] :], counts, strict=True)]
+    return [
+        jnp.minimum(index, limit - 1)
+        for index, limit in zip(drawn[-shape[0] :], counts, strict=True)
+    ]
 
 
 def integers(key: Array, shape: Shape, count: Array) -> Array:

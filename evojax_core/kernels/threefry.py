@@ -47,6 +47,15 @@ def key_words(key: Array) -> Array:
     return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
 
 
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def plain(leaf: Any) -> Any:
+    """A leaf that NumPy can hold: a typed key gives its words."""
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
+
+
 def as_key(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
 

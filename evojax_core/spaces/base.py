@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.kernels.bits import coin_flips
+from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Part, whole_number
 
 # The inner form of solutions: a pytree of arrays with any leading axes.
@@ -45,10 +46,11 @@ class Space(Part):
 
     def present(self, genomes: Genomes) -> Any:
         """NumPy genomes as the solutions that results hold."""
-        solutions = self.decode(genomes)
-        return jax.tree.map(
-            lambda leaf: np.asarray(leaf) if eqx.is_array(leaf) else leaf, solutions
-        )
+
+        def on_host(leaf: Any) -> Any:
+            return np.asarray(leaf) if eqx.is_array(leaf) and not is_key(leaf) else leaf
+
+        return jax.tree.map(on_host, self.decode(genomes))
 
     def read(self, solution: Any) -> Any:
         """One solution as a user wrote it, in the form that `decode` gives. It may lie outside."""

@@ -5,8 +5,10 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
 from evojax_core.spaces.base import Genomes, as_array, flatten
 from evojax_core.spaces.numeric import Continuous
@@ -16,7 +18,7 @@ _SPREAD_OF_ZEROS = 0.1
 
 
 def _evolves(leaf: Any) -> bool:
-    return eqx.is_array(leaf) and jax.dtypes.issubdtype(leaf.dtype, np.floating)
+    return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 class Weights(Continuous):
@@ -60,7 +62,12 @@ class Weights(Continuous):
             row = genomes[..., position : position + slot.size]
             leaves.append(row.reshape(genomes.shape[:-1] + slot.shape).astype(slot.dtype))
             position += slot.size
-        return eqx.combine(self.layout.unflatten(leaves), self.rest.open())
+        spread = np.broadcast_to if isinstance(genomes, np.ndarray) else jnp.broadcast_to
+        rest = [
+            (jnp.broadcast_to if is_key(leaf) else spread)(leaf, genomes.shape[:-1] + leaf.shape)
+            for leaf in self.rest.arrays
+        ]
+        return eqx.combine(self.layout.unflatten(leaves), self.rest.open(rest))
 
     def encode(self, solutions: Any) -> Genomes:
         leaves = jax.tree.leaves(eqx.filter(solutions, _evolves))

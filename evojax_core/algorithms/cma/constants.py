@@ -34,7 +34,9 @@ def constants(n: int, size: int, *, diagonal: bool, active: bool) -> Constants:
     # A diagonal has fewer entries to learn, so it learns faster (Ros and Hansen, 2008).
     speed = (n + 2) / 3 if diagonal else 1
     c_one = min(1, size / 6) * speed * 2 / ((n + 1.3) ** 2 + mu_eff)  # (57)
-    c_mu = min(1 - c_one, speed * 2 * (mu_eff - 1.75 + 1 / mu_eff) / ((n + 2) ** 2 + mu_eff))  # (58)
+    c_mu = min(
+        1 - c_one, speed * 2 * (mu_eff - 1.75 + 1 / mu_eff) / ((n + 2) ** 2 + mu_eff)
+    )  # (58)
     shrinking = min(
         1 + c_one / c_mu,  # (50)
         1 + 2 * mu_eff_bad / (mu_eff + 2),  # (51)

@@ -75,7 +75,9 @@ class _CovarianceAdapting(Algorithm):
                 f"CMAES keeps a matrix of {space.size:,} × {space.size:,} entries, and takes at "
                 f"most {_MOST_VARIABLES:,} variables. Use evo.SepCMAES."
             )
-        single = self.replace(population_size=self.population_size or usual_size(space.size), restarts=None)
+        single = self.replace(
+            population_size=self.population_size or usual_size(space.size), restarts=None
+        )
         if not self.restarts:
             return single
         growth = {"auto": None if self.population_size else "ipop", "same": None}
@@ -90,7 +92,9 @@ class _CovarianceAdapting(Algorithm):
         identity, zeros = self._identity(space), jnp.zeros_like(mean)
         stalling = Stalling.start(seeds.costs.dtype)
         one = jnp.ones((), mean.dtype)
-        return Gaussian(mean, one, identity, identity, zeros, zeros, jnp.int32(0), stalling, jnp.array(False))
+        return Gaussian(
+            mean, one, identity, identity, zeros, zeros, jnp.int32(0), stalling, jnp.array(False)
+        )
 
     def narrowed(self, state: Gaussian, factor: Array) -> Gaussian:
         return dataclasses.replace(state, sigma=state.sigma * factor.astype(state.sigma.dtype))
@@ -124,13 +128,17 @@ class _CovarianceAdapting(Algorithm):
         path = _cumulated(old.path, steady * step, c.c_path, c.mu_eff)  # (45)
         squares = jnp.maximum((normals * normals).sum(axis=1), numbers.eps)
         weights = c.c_mu * jnp.where(weights < 0, weights * n / squares, weights)  # (46)
-        kept = c.c_one * ((1 - steady) * c.c_path * (2 - c.c_path) - 1) - c.c_mu * float(c.weights.sum())
+        kept = c.c_one * ((1 - steady) * c.c_path * (2 - c.c_path) - 1) - c.c_mu * float(
+            c.weights.sum()
+        )
         weights = jnp.concatenate([weights, c.c_one * learns[None]])
         scatter = self._scatter(weights, jnp.concatenate([steps, path[None]]))
         covariance = (1 + learns * kept) * old.covariance + scatter  # (47)
 
         stalling = old.stalling.after(lowest)
-        state = Gaussian(mean, sigma, covariance, old.factor, path, sigma_path, age, stalling, old.exhausted)
+        state = Gaussian(
+            mean, sigma, covariance, old.factor, path, sigma_path, age, stalling, old.exhausted
+        )
         return self._within_limits(space, self._refactored(state, c), old.mean)
 
     def mean(self, space: Any, state: Gaussian) -> Genomes:
@@ -223,7 +231,9 @@ class CMAES(_CovarianceAdapting):
             return dataclasses.replace(state, factor=factor, exhausted=state.exhausted | failed)
 
         interval = int(0.5 / (n * (rates.c_one + rates.c_mu)))
-        return refactor(state) if interval < 2 else rarely(state.age % interval == 0, refactor, state)
+        return (
+            refactor(state) if interval < 2 else rarely(state.age % interval == 0, refactor, state)
+        )
 
 
 class SepCMAES(_CovarianceAdapting):

@@ -40,7 +40,9 @@ def _log_size(z: Array) -> Array:
 def _oscillated(z: Array) -> Array:
     """T_osz."""
     turns, positive = _log_size(z) / _TURN, z > 0
-    ripples = sine(jnp.where(positive, 10 * turns, 5.5 * turns)) + sine(jnp.where(positive, 7.9 * turns, 3.1 * turns))
+    ripples = sine(jnp.where(positive, 10 * turns, 5.5 * turns)) + sine(
+        jnp.where(positive, 7.9 * turns, 3.1 * turns)
+    )
     return z * jnp.exp(0.049 * ripples)
 
 
@@ -88,7 +90,9 @@ def separable_rastrigin(x: Array, best: Array) -> Array:
 
 def bueche_rastrigin(x: Array, best: Array) -> Array:
     z = _ramped(_oscillated(x - best), 10**0.5)
-    return _rastrigin(jnp.where((z > 0) & (np.arange(len(x)) % 2 == 0), 10 * z, z)) + 100 * _penalty(x)
+    return _rastrigin(
+        jnp.where((z > 0) & (np.arange(len(x)) % 2 == 0), 10 * z, z)
+    ) + 100 * _penalty(x)
 
 
 def linear_slope(x: Array, best: Array) -> Array:
@@ -102,7 +106,9 @@ def attractive_sector(x: Array, best: Array, matrix: Array) -> Array:
 
 def step_ellipsoid(x: Array, best: Array, inner: Array, outer: Array) -> Array:
     smooth = _times(inner, x - best)
-    steps = jnp.where(jnp.abs(smooth) > 0.5, jnp.floor(smooth + 0.5), jnp.floor(10 * smooth + 0.5) / 10)
+    steps = jnp.where(
+        jnp.abs(smooth) > 0.5, jnp.floor(smooth + 0.5), jnp.floor(10 * smooth + 0.5) / 10
+    )
     plateau = _ramped(_times(outer, steps) ** 2, 100).sum()
     return 0.1 * jnp.maximum(jnp.abs(smooth[0]) / 1e4, plateau) + _penalty(x)
 

@@ -66,7 +66,9 @@ def build(it: Instance) -> Built:
         1: lambda: around(f.sphere),
         2: lambda: around(f.separable_ellipsoid),
         3: lambda: around(f.separable_rastrigin),
-        4: lambda: around(f.bueche_rastrigin, at=np.where(np.arange(it.n) % 2, centre, abs(centre))),
+        4: lambda: around(
+            f.bueche_rastrigin, at=np.where(np.arange(it.n) % 2, centre, abs(centre))
+        ),
         5: lambda: around(f.linear_slope, at=5 * signs(centre)),
         6: lambda: around(f.attractive_sector, it.both(10)),
         7: lambda: around(f.step_ellipsoid, it.inner(10), it.outer()),
@@ -82,11 +84,15 @@ def build(it: Instance) -> Built:
         17: lambda: around(f.schaffers, it.outer(), it.inner(10)),
         18: lambda: around(f.schaffers, it.outer(), it.inner(1000)),
         19: lambda: turned(f.griewank_rosenbrock),
-        20: lambda: around(f.schwefel, at=4.2096874637 / 2 * signs(generator.uniform(it.n, it.seed) - 0.5)),
+        20: lambda: around(
+            f.schwefel, at=4.2096874637 / 2 * signs(generator.uniform(it.n, it.seed) - 0.5)
+        ),
         21: lambda: _gallagher(it, peaks=101, reach=5, top_condition=1000**0.5),
         22: lambda: _gallagher(it, peaks=21, reach=4.9, top_condition=1000),
         23: lambda: around(f.katsuura, it.both(100)),
-        24: lambda: around(f.lunacek, it.both(100), at=1.25 * signs(generator.normal(it.n, it.seed))),
+        24: lambda: around(
+            f.lunacek, it.both(100), at=1.25 * signs(generator.normal(it.n, it.seed))
+        ),
     }
     return recipes[it.function]()
 
@@ -96,7 +102,9 @@ def _gallagher(it: Instance, peaks: int, reach: float, top_condition: float) -> 
         return np.argsort(generator.uniform(count, seed)) / (count - 1)
 
     conditions = [top_condition, *1000 ** shuffled_ramp(peaks - 1, it.seed)]
-    widths = [c ** (shuffled_ramp(it.n, it.seed + 1000 * i) - 0.5) for i, c in enumerate(conditions)]
+    widths = [
+        c ** (shuffled_ramp(it.n, it.seed + 1000 * i) - 0.5) for i, c in enumerate(conditions)
+    ]
     centres = 2 * reach * generator.uniform(peaks * it.n, it.seed).reshape(peaks, it.n) - reach
     centres[0] *= 0.8
     turn = it.inner()

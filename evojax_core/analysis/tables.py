@@ -1,0 +1,51 @@
+"""Tables as CSV, LaTeX and HTML, in which a user's text stays text."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Characters that pandas leaves alone, but that LaTeX's default font encoding misprints.
+_LATEX_SYMBOLS = {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "∞": r"$\infty$"}
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    table = _flat(table)
+    texts = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    table.assign(**texts).rename(columns=inert).to_csv(path, index=False)
+
+
+def latex(table: pd.DataFrame) -> str:
+    table = _flat(table)
+    styler = _shown(table).style.format(escape="latex").format_index(escape="latex", axis="columns")
+    sides = "".join("r" if pd.api.types.is_numeric_dtype(dtype) else "l" for dtype in table.dtypes)
+    text = styler.hide().to_latex(hrules=True, column_format=sides)
+    return text.translate(str.maketrans(_LATEX_SYMBOLS))
+
+
+def html(table: pd.DataFrame) -> str:
+    return _shown(_flat(table)).to_html(index=False, border=0, escape=True)
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index(drop=table.index.name is None)
+
+
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(_cell).rename(columns=lambda name: str(name).replace("_", " "))
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "--"
+    if not isinstance(value, float):
+        return str(value)
+    if np.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"

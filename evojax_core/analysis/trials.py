@@ -1,0 +1,120 @@
+"""The runs of one algorithm on one problem, in the form that all statistics start from."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    algorithm: str
+    problem: str
+    settings: dict[str, Any]
+    labels: dict[str, Any]
+    variables: int
+    maximize: bool
+    optimum: float | None
+    target: float | None
+    tolerance: float | None
+    # A `Result` with an axis of runs.
+    result: Any
+
+    @property
+    def family(self) -> str:
+        return str(self.labels.get("family", self.problem))
+
+    @property
+    def curves(self) -> np.ndarray:
+        """Each run's history of errors, or of best values if the optimum is not known."""
+        history = self.result.history
+        return history.best if history.error is None else history.error
+
+    def curves_at(self, evaluations: np.ndarray) -> np.ndarray:
+        """`curves` at the last record within each number of evaluations, or NaN before the first."""
+        padded = np.column_stack([np.full(len(self.curves), np.nan), self.curves])
+        spent = self.result.history.evaluations
+        columns = np.stack([(spent <= limit).sum(axis=1) for limit in evaluations], axis=1)
+        return np.take_along_axis(padded, columns, axis=1)
+
+    def losses(self, evaluations: int | None) -> np.ndarray:
+        """What each run is ranked by at a budget; lower is better.
+
+        Runs that met the target were stopped there, so they tie however far they overshot.
+        """
+        budget = np.inf if evaluations is None else evaluations
+        losses = self.curves_at(np.array([budget]))[:, 0]
+        if self.optimum is None and self.maximize:
+            losses = -losses
+        if self.result.hitting_time is not None:
+            losses = np.where(self.result.hitting_time <= budget, -np.inf, losses)
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def hitting_times(self, error: float | None) -> np.ndarray | None:
+        """When each run reached `error`, by default its goal; NaN if never, None if not known."""
+        milestones = self.result.milestones
+        if error is None and self.result.hitting_time is not None:
+            return self.result.hitting_time
+        if milestones is None:
+            return None
+        if error is None:
+            return milestones.evaluations[:, -1]
+        kept = np.isclose(milestones.levels, error, rtol=1e-3, atol=0)
+        if not kept.any():
+            nearest = milestones.levels[np.argmin(np.abs(milestones.levels - error))]
+            raise ValueError(
+                f"Hitting times were not kept for the error {error:g}; the nearest is {nearest:.4g}. "
+                "To keep others, pass errors= to the sweep."
+            )
+        return milestones.evaluations[:, kept.argmax()]
+
+
+def grouped(cells: Iterable[Trials], key: Callable[[Trials], K]) -> dict[K, list[Trials]]:
+    groups: dict[K, list[Trials]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return groups
+
+
+def by_family(cells: Iterable[Trials]) -> dict[str, dict[str, list[Trials]]]:
+    """The cells of each family of problems, and within it of each algorithm."""
+    families = grouped(cells, lambda cell: cell.family)
+    return {
+        name: grouped(members, lambda cell: cell.algorithm) for name, members in families.items()
+    }
+
+
+def tidy(cells: list[Trials]) -> pd.DataFrame:
+    """A row a run."""
+    sizes = [cell.result.runs for cell in cells]
+
+    def per_run(read: Callable[[Any], Any]) -> np.ndarray | None:
+        columns = [read(cell.result) for cell in cells]
+        if all(column is None for column in columns):
+            return None
+        pairs = zip(columns, sizes, strict=True)
+        return np.concatenate([np.full(size, np.nan) if c is None else c for c, size in pairs])
+
+    def per_cell(rows: list[dict[str, Any]]) -> pd.DataFrame:
+        return (
+            pd.DataFrame(rows).iloc[np.repeat(np.arange(len(cells)), sizes)].reset_index(drop=True)
+        )
+
+    columns = {
+        "run": per_run(lambda result: np.arange(result.runs)),
+        "best_value": per_run(lambda result: result.best.value),
+        "error": per_run(lambda result: result.best.error),
+        "evaluations": per_run(lambda result: result.evaluations),
+        "hitting_time": per_run(lambda result: result.hitting_time),
+        "generations": per_run(lambda result: result.generations),
+        "failures": per_run(lambda result: result.failures),
+        "stop_reason": per_run(lambda result: result.stop_reason),
+    }
+    table = per_cell([{"algorithm": cell.algorithm, "problem": cell.problem} for cell in cells])
+    table = table.assign(**{name: values for name, values in columns.items() if values is not None})
+    table = table.join(per_cell([cell.settings for cell in cells]), rsuffix=" (setting)")
+    return table.join(per_cell([cell.labels for cell in cells]), rsuffix=" (problem)")

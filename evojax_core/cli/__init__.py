@@ -1,0 +1,1 @@
+"""The `evojax-core` command."""

@@ -1,0 +1,112 @@
+"""The commands, and their exit codes."""
+
+import contextlib
+import enum
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import jax
+import platformdirs
+import typer
+
+import evojax_core as evo
+from evojax_core.cli.experiment_file import read_experiment
+from evojax_core.experiment.loading import load_study
+
+_EXAMPLE = Path(__file__).with_name("example.toml")
+_MOST_CACHE_BYTES = 1 << 30
+_MOST_SUMMARY_ROWS = 40
+
+
+class Exit(enum.IntEnum):
+    NEVER_SCORED = 1
+    BAD_INPUT = 2
+    STORAGE = 3
+    INTERRUPTED = 130
+
+
+app = typer.Typer(
+    help="Benchmark studies of evolutionary algorithms.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def sweep(
+    experiment: Annotated[Path, typer.Argument(help="A TOML file, or the word 'example'.")],
+    out: Annotated[Path, typer.Option(help="The folder for results. The same command resumes.")],
+    progress: Annotated[bool | None, typer.Option(help="By default, only in a terminal.")] = None,
+) -> None:
+    """Run the study that an experiment file describes.
+
+    Exit codes: 0 done; 1 some runs never had a valid value; 2 bad input; 3 the folder holds other
+    work, is in use or cannot be written; 130 interrupted.
+    """
+    if experiment == Path("example") and not experiment.is_file():
+        experiment = _EXAMPLE
+    _cache_compilations()
+    with _reported():
+        study = evo.sweep(**read_experiment(experiment), checkpoint=out, progress=progress)
+        reasons = set(study.to_dataframe()["stop_reason"])
+        if "interrupted" in reasons:
+            _leave(
+                f"Interrupted. The work so far is in {out}; the same command resumes.",
+                Exit.INTERRUPTED,
+            )
+        summary = study.summary()
+        study.to_csv(out / "runs.csv")
+        study.to_csv(out / "summary.csv", summary)
+    table = summary if len(summary) <= _MOST_SUMMARY_ROWS else study.ranks()
+    typer.echo(table.to_string(index=False, float_format="{:.4g}".format))
+    typer.echo(f"\nTables are in {out}. For plots, run: evojax-core report {out}")
+    if "failed" in reasons:
+        _leave(
+            "Some runs never had a valid value; their stop_reason is 'failed'.", Exit.NEVER_SCORED
+        )
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="The folder of a sweep, finished or not.")],
+    out: Annotated[Path | None, typer.Option(help="By default report.html in that folder.")] = None,
+) -> None:
+    """Write a study's tables and plots as one HTML page."""
+    os.environ["MPLBACKEND"] = "svg"
+    out = out or folder / "report.html"
+    with _reported():
+        load_study(folder).to_html(out)
+    typer.echo(f"Wrote {out}")
+
+
+@app.command()
+def example() -> None:
+    """Print the example experiment file, to start your own from."""
+    typer.echo(_EXAMPLE.read_text("utf-8"), nl=False)
+
+
+def _cache_compilations() -> None:
+    """Compiled programs are code, so they stay in the user's own cache, not beside the results."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("evojax_core"))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, FileNotFoundError) as error:
+        _leave(f"Error: {error}", Exit.BAD_INPUT)
+    except (evo.CheckpointError, OSError) as error:
+        _leave(f"Error: {error}", Exit.STORAGE)
+
+
+def _leave(message: str, code: Exit) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(code)

@@ -1,0 +1,56 @@
+"""Short names that tell a study's algorithms apart, and likewise its problems."""
+
+from collections import Counter
+from typing import Any
+
+from evojax_core.experiment.facts import Facts
+
+
+def swept_settings(facts: list[Facts]) -> list[str]:
+    """The settings that take more than one value among algorithms of one kind."""
+    values: dict[tuple[str, str], set[Any]] = {}
+    for cell in facts:
+        for name, value in cell.settings.items():
+            values.setdefault((cell.kind, name), set()).add(value)
+    return list(dict.fromkeys(name for (_, name), seen in values.items() if len(seen) > 1))
+
+
+def algorithm_names(facts: list[Facts]) -> dict[str, str]:
+    """By key: the title or the class, with the settings that differ among those who share it."""
+    algorithms = {cell.algorithm_key: cell for cell in facts}
+    names = {}
+    for key, cell in algorithms.items():
+        stem = cell.title or cell.kind
+        swept = swept_settings(
+            [other for other in algorithms.values() if (other.title or other.kind) == stem]
+        )
+        endings = Counter(map(_last, swept))
+        shown = [
+            f"{name if endings[_last(name)] > 1 else _last(name)}={_short(value)}"
+            for name, value in cell.settings.items()
+            if name in swept
+        ]
+        names[key] = f"{stem}({', '.join(shown)})" if shown else stem
+    return _numbered(names)
+
+
+def problem_names(facts: list[Facts]) -> dict[str, str]:
+    return _numbered({cell.problem_key: cell.problem for cell in facts})
+
+
+def _last(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _numbered(names: dict[str, str]) -> dict[str, str]:
+    """The same names, with a number on any that is shared."""
+    totals, seen = Counter(names.values()), Counter[str]()
+    numbered = {}
+    for key, name in names.items():
+        seen[name] += 1
+        numbered[key] = f"{name} #{seen[name]}" if totals[name] > 1 else name
+    return numbered

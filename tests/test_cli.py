@@ -1,0 +1,151 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import evojax_core as evo
+from evojax_core.cli import app as cli
+from evojax_core.cli.experiment_file import read_experiment
+from evojax_core.experiment.storage.checkpoint import locked
+
+CLEAN = """\
+generations = 5
+runs = 2
+
+[[algorithms]]
+type = "GA"
+population_size = 10
+crossover = "none"
+mutation = { type = "Gaussian", sigma = [0.1, 1.0] }
+
+[[problems]]
+type = "sphere"
+n = "2-3"
+"""
+OWN = """\
+import evojax_core as evo
+
+def tilted(slope):
+    return evo.Problem(lambda x, s: s * x.sum(), evo.Real(0, 1, 2), args=(slope,), name="tilted")
+
+broken = tilted(float("nan"))
+"""
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr(cli, "_cache_compilations", lambda: None)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "own_problems.py").write_text(OWN)
+
+    def invoke(text):
+        (tmp_path / "study.toml").write_bytes(text.encode() if isinstance(text, str) else text)
+        return CliRunner().invoke(
+            cli.app, ["sweep", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")]
+        )
+
+    return invoke
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace('"', "'").rstrip(),
+        CLEAN.replace('"GA"', '"ga"').replace("= 5", "= 5e0  # short").replace('"2-3"', "[2, 3,]"),
+        CLEAN.replace("[[problems]]", "[problems]").replace(
+            'mutation = { type = "Gaussian", sigma = [0.1, 1.0] }',
+            '[algorithms.mutation]\ntype = "Gaussian"\nsigma = [0.1, 1]',
+        ),
+    ],
+)
+def test_ordinary_variants_read_the_same(text, tmp_path):
+    (tmp_path / "study.toml").write_bytes(text.encode())
+    read = read_experiment(tmp_path / "study.toml")
+    gaussians = evo.grid(evo.mutation.Gaussian, sigma=[0.1, 1])
+    assert read["algorithms"] == {
+        "GA": evo.grid(evo.GA, population_size=10, crossover=None, mutation=gaussians)
+    }
+    assert [problem.name for problem in read["problems"]] == ["sphere(2)", "sphere(3)"]
+    assert (read["generations"], read["runs"]) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("generations", "generatons"), "Did you mean 'generations'?"),
+        (CLEAN.replace("population_size", "population-size"), "Did you mean 'population_size'?"),
+        (
+            CLEAN.replace("sigma", "sgima"),
+            "number 1: mutation: unknown key 'sgima'. Did you mean 'sigma'?",
+        ),
+        (CLEAN.replace("sphere", "spere"), "Did you mean 'sphere'?"),
+        (CLEAN.replace("[[algorithms]]", "[[algorithm]]"), "Did you mean 'algorithms'?"),
+        (CLEAN.replace('type = "GA"', 'typ = "GA"'), "needs a type"),
+        (CLEAN + "seed = 1\n", "'seed' belongs at the top"),
+        (CLEAN.replace("= 10", '= "10"'), "must be a whole number, not '10'"),
+        (CLEAN.replace("0.1,", "-0.1,"), "sigma must be at least 0"),
+        (CLEAN.replace("runs = 2", "runs = "), "line 2"),
+        (CLEAN.replace("generations = 5", ""), "no stopping rule"),
+        (CLEAN.replace('"2-3"', '"1-99999999"'), "fewer than 100,000"),
+        (CLEAN.replace('"sphere"', '"own_problems:tilde"'), "Did you mean 'tilted'?"),
+        (CLEAN.replace('"sphere"', '"nowhere:problem"'), "cannot be imported"),
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        ("", "there are no algorithms"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_bad_files_exit_with_2_and_say_why(text, message, sweep, tmp_path):
+    outcome = sweep(text)
+    assert (outcome.exit_code, message in outcome.stderr) == (2, True), outcome.output
+    assert not (tmp_path / "out").exists()
+
+
+def test_own_problems_and_the_other_exit_codes(sweep, tmp_path):
+    own = CLEAN.replace('"sphere"\nn = "2-3"', '"own_problems:tilted"\nslope = [1.0, -1.0]')
+    assert sweep(own).exit_code == 0
+    runs = pd.read_csv(tmp_path / "out" / "runs.csv")
+    assert len(runs) == 8
+    assert ((runs["best_value"] < 0) == (runs["slope"] < 0)).all()
+    changed = sweep(own.replace("0.1,", "0.2,"))
+    assert (changed.exit_code, "sigma was 0.1 and is now 0.2" in changed.stderr) == (3, True)
+    with locked(tmp_path / "out"):
+        assert sweep(own).exit_code == 3
+    assert sweep(own + '[[problems]]\ntype = "own_problems:broken"\n').exit_code == 1
+    assert CliRunner().invoke(cli.app, ["report", str(tmp_path / "out")]).exit_code == 0
+    assert "failed (4)" in (tmp_path / "out" / "report.html").read_text()
+    assert CliRunner().invoke(cli.app, ["report", str(tmp_path / "missing")]).exit_code == 2
+
+
+def test_the_installed_command_compiles_once_across_invocations(tmp_path):
+    (tmp_path / "study.toml").write_text(CLEAN.replace('"2-3"', "2"))
+    command = [Path(sys.executable).with_name("evojax-core"), "sweep", "study.toml", "--out"]
+    environment = os.environ | {
+        "HOME": str(tmp_path),
+        "XDG_CACHE_HOME": str(tmp_path),
+        "JAX_LOG_COMPILES": "1",
+    }
+    first, second = (
+        subprocess.run(
+            [*command, out],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        for out in ("first", "second")
+    )
+    assert "cache hit for 'jit_chunk'" not in first.stderr
+    assert "cache hit for 'jit_chunk'" in second.stderr
+    assert (tmp_path / "first/runs.csv").read_text() == (tmp_path / "second/runs.csv").read_text()
+
+
+def test_the_example_is_a_valid_experiment(tmp_path):
+    (tmp_path / "study.toml").write_text(CliRunner().invoke(cli.app, ["example"]).stdout)
+    assert len(read_experiment(tmp_path / "study.toml")["problems"]) == 18

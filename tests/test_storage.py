@@ -1,0 +1,236 @@
+"""Checkpoints: resuming, extending, refusing, and surviving accidents."""
+
+import errno
+import json
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_core as evo
+from evojax_core import mutation, problems
+from evojax_core.experiment import programs
+from evojax_core.experiment.storage import checkpoint, files
+
+GA = evo.GA(population_size=20, mutation=mutation.Gaussian(0.1))
+SPHERE = problems.sphere(3)
+
+
+def assert_same(first, second):
+    for name in ("best", "population", "history"):
+        np.testing.assert_equal(vars(getattr(first, name)), vars(getattr(second, name)))
+    for name in ("evaluations", "generations", "stop_reason", "hitting_time", "mean"):
+        np.testing.assert_equal(getattr(first, name), getattr(second, name))
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The generations that have been computed, summed over runs."""
+    call, made = programs.ChunkProgram.__call__, []
+
+    def counted(self, inputs, state, present, generations):
+        state, count = call(self, inputs, state, present, generations)
+        made.append(count * present.sum())
+        return state, count
+
+    monkeypatch.setattr(programs.ChunkProgram, "__call__", counted)
+    return made
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in files.listed(folder)}
+
+
+def test_a_finished_call_repeats_nothing_and_loads_the_same(tmp_path, work):
+    first = evo.run(GA, SPHERE, generations=30, seed=4, checkpoint=tmp_path)
+    work.clear()
+    assert_same(evo.run(GA, SPHERE, generations=30, seed=4, checkpoint=tmp_path), first)
+    assert_same(evo.load(tmp_path), first)
+    assert not work
+    (path,) = files.listed(tmp_path)
+    document = json.loads(zipfile.ZipFile(path).read("document.json"))
+    assert (document["format"], document["call"]["seed"]) == (1, 4)
+    assert document["call"]["versions"]["jax"] == jax.__version__
+
+
+def test_more_budget_runs_and_cells_cost_only_what_is_new(tmp_path, work):
+    algorithms = evo.grid(
+        evo.GA, population_size=20, mutation=evo.grid(mutation.BitFlip, rate=[0.01, 0.05, 0.1])
+    )
+    problem = problems.leading_ones(60)
+    evo.sweep(algorithms[:2], problem, generations=70, runs=4, checkpoint=tmp_path)
+    work.clear()
+    grown = evo.sweep(algorithms, problem, generations=150, runs=6, checkpoint=tmp_path)
+    assert sum(work) == 3 * 6 * 150 - 2 * 4 * 70
+    unbroken = evo.sweep(algorithms, problem, generations=150, runs=6)
+    for results in zip(grown.results, evo.load(tmp_path).results, unbroken.results, strict=True):
+        assert_same(results[0], results[2])
+        assert_same(results[1], results[2])
+    assert evo.load(tmp_path).to_dataframe().equals(unbroken.to_dataframe())
+
+
+def test_a_schedule_that_follows_the_budget_starts_again(tmp_path, work):
+    for horizon, cost in ((None, 40), (15, 20)):
+        algorithm = evo.GA(
+            population_size=20, mutation=mutation.Gaussian(evo.schedules.Linear(1, 0.1, horizon))
+        )
+        evo.run(algorithm, SPHERE, generations=20, checkpoint=tmp_path / str(horizon))
+        work.clear()
+        longer = evo.run(algorithm, SPHERE, generations=40, checkpoint=tmp_path / str(horizon))
+        assert sum(work) == cost
+        assert_same(longer, evo.run(algorithm, SPHERE, generations=40))
+        assert_same(longer, evo.load(tmp_path / str(horizon)))
+
+
+def test_a_growing_population_resumes_at_its_size(tmp_path):
+    settings = {"algorithm": evo.CMAES(), "problem": problems.rastrigin(2), "runs": 2}
+    part = evo.run(**settings, evaluations=1200, checkpoint=tmp_path)
+    assert np.diff(part.history.evaluations).max() > 6
+    assert_same(
+        evo.run(**settings, evaluations=2500, checkpoint=tmp_path),
+        evo.run(**settings, evaluations=2500),
+    )
+
+
+def _scaled(centre=0.0, power=2, table=(1.0, 2.0, 3.0), high=5):
+    weights = np.float32(table)
+    return evo.Problem(
+        lambda x, c: (weights * (x - c) ** power).sum(), evo.Real(-5, high, 3), args=(centre,)
+    )
+
+
+CHANGES = {
+    "population_size was 20 and is now 30": {"algorithm": GA.replace(population_size=30)},
+    "sigma was 0.1 and is now 0.2": {"algorithm": GA.replace(mutation=mutation.Gaussian(0.2))},
+    "problem's function was": {"problem": _scaled(power=4)},
+    "args or constants": {"problem": _scaled(centre=1.0)},
+    "args or constants was": {"problem": _scaled(table=(1, 2, 4))},
+    "space.high was 5.0 and is now 4.0": {"problem": _scaled(high=4)},
+    "seed was 0 and is now 1": {"seed": 1},
+    "patience was None and is now 5": {"patience": 5},
+    "initial was None": {"initial": [[0, 0, 0]]},
+    "used 10 generations, more than the 9": {"generations": 9},
+}
+
+
+@pytest.mark.parametrize("message", CHANGES)
+def test_a_change_is_refused_by_name_and_nothing_is_lost(message, tmp_path):
+    settings = {"algorithm": GA, "problem": _scaled(), "generations": 10, "checkpoint": tmp_path}
+    evo.run(**settings)
+    before = contents(tmp_path)
+    with pytest.raises(evo.CheckpointError, match=message):
+        evo.run(**settings | CHANGES[message])
+    evo.run(**settings | {"problem": _scaled()})
+    assert contents(tmp_path) == before
+
+
+def test_a_changed_operator_of_ones_own_is_refused(tmp_path):
+    evo.run(evo.GA(mutation=lambda key, x: x / 2), SPHERE, generations=2, checkpoint=tmp_path)
+    with pytest.raises(evo.CheckpointError, match=r"mutation\.function was"):
+        evo.run(evo.GA(mutation=lambda key, x: x / 3), SPHERE, generations=2, checkpoint=tmp_path)
+
+
+def test_any_solution_loads_without_its_classes(tmp_path):
+    model = eqx.nn.Linear(2, 1, key=jax.random.key(0))
+    space = evo.Mixed(
+        net=evo.Weights(model), kind=evo.Categorical([None, 3, "oak", jnp.tanh]), bits=evo.Bits(3)
+    )
+    problem = evo.Problem(lambda s: s["net"](jnp.ones(2))[0] ** 2, space)
+    result = evo.run(evo.RandomSearch(), problem, generations=1, runs=2, checkpoint=tmp_path)
+    loaded = evo.load(tmp_path)
+    np.testing.assert_array_equal(
+        loaded.best.solution["net"]["weight"], result.best.solution["net"].weight
+    )
+    np.testing.assert_array_equal(loaded.best.solution["bits"], result.best.solution["bits"])
+    assert set(loaded.population.solutions["kind"].flat) == {None, 3, "oak", "tanh"}
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.999])
+def test_a_cut_off_file_costs_only_its_own_runs(kept, tmp_path, work):
+    evo.run(GA, SPHERE, generations=30, runs=2, checkpoint=tmp_path)
+    whole = evo.run(GA, SPHERE, generations=30, runs=4, checkpoint=tmp_path)
+    last = files.listed(tmp_path)[-1]
+    last.write_bytes(last.read_bytes()[: int(kept * last.stat().st_size)])
+    with pytest.warns(UserWarning, match="damaged"):
+        np.testing.assert_array_equal(evo.load(tmp_path).best.value, whole.best.value[:2])
+    work.clear()
+    with pytest.warns(UserWarning, match="damaged"):
+        assert_same(evo.run(GA, SPHERE, generations=30, runs=4, checkpoint=tmp_path), whole)
+    assert sum(work) == 2 * 30
+    assert_same(evo.load(tmp_path), whole)
+
+
+def test_a_full_disk_keeps_the_old_files_and_hands_over_the_result(tmp_path, monkeypatch):
+    def full(handle):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    evo.run(GA, SPHERE, generations=10, checkpoint=tmp_path)
+    before = contents(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(files.os, "fsync", full)
+        with pytest.raises(evo.CheckpointError, match="No space left") as caught:
+            evo.run(GA, SPHERE, generations=30, checkpoint=tmp_path)
+    assert contents(tmp_path) == before
+    assert not list(tmp_path.glob("*.draft"))
+    assert_same(caught.value.result, evo.run(GA, SPHERE, generations=30, checkpoint=tmp_path))
+    assert len(files.listed(tmp_path)) == 1
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    with checkpoint.locked(tmp_path), pytest.raises(evo.CheckpointError, match="Another call"):
+        evo.run(GA, SPHERE, generations=2, checkpoint=tmp_path)
+
+
+def test_loading_says_what_is_wrong(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        evo.load(tmp_path / "missing")
+    with pytest.raises(evo.CheckpointError, match="no stored runs"):
+        evo.load(tmp_path)
+    files.write(tmp_path, 1, {"format": 99})
+    with pytest.raises(evo.CheckpointError, match=r"format 99.*newer"):
+        evo.load(tmp_path)
+
+
+SWEEP = """
+import sys, jax, evojax_core as evo
+from evojax_core.experiment.storage import checkpoint
+checkpoint.SAVE_SECONDS = 0.05
+jax.config.update("jax_compilation_cache_dir", sys.argv[2])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+problems = [evo.problems.rastrigin(30), evo.Problem(lambda x: abs(x).sum(), evo.Real(-9, 9, 30), optimum=0)]
+evo.sweep(evo.grid(evo.DE, weight=[0.4, 0.6]), problems, generations=2500, tolerance=1e-3, runs=30, checkpoint=sys.argv[1])
+"""
+
+
+def test_a_killed_process_resumes_to_the_unbroken_result(tmp_path):
+    def start(name):
+        return subprocess.Popen([sys.executable, "-c", SWEEP, tmp_path / name, tmp_path / "cache"])
+
+    def newest(folder):
+        return max(map(files.number, files.listed(folder)), default=0) if folder.exists() else 0
+
+    assert start("unbroken").wait(300) == 0
+    folder, spent = tmp_path / "killed", [0]
+    for more_files, delay in ((1, 0), (2, 0.03), (1, 0.07)):
+        wanted, process = newest(folder) + more_files, start("killed")
+        while newest(folder) < wanted and process.poll() is None:
+            time.sleep(0.002)
+        time.sleep(delay)
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+        table = evo.load(folder).to_dataframe()
+        assert "unfinished" in set(table["stop_reason"])
+        spent.append(table["evaluations"].sum())
+    assert spent == sorted(set(spent))
+    assert start("killed").wait(300) == 0
+    resumed, unbroken = evo.load(folder), evo.load(tmp_path / "unbroken")
+    assert set(resumed.to_dataframe()["stop_reason"]) == {"target", "generations"}
+    for pair in zip(resumed.results, unbroken.results, strict=True):
+        assert_same(*pair)
