@@ -15,7 +15,7 @@ from benchmarks.rows import ROWS, Row
 
 _HEADER = (
     "| Work (runs × population × size) | Side | M evals/s | Ours is | Floor "
-    "| Best value: median (quartiles) | Compile s | Cold s | Peak MB |"
+    "| Best value: median (quartiles) | Call s | Cold s | Peak MB |"
 )
 _LIBRARIES = ("jax", "evosax", "evox", "torch", "deap", "cma", "pymoo")
 # An accelerator needs more runs to be filled.
@@ -39,7 +39,8 @@ def main() -> int:
     records = []
     for row in ROWS:
         if row.name in options.rows or not options.rows:
-            outcomes = measure(row.sides, row.sizes(scale), options.repeats, options.timeout)
+            repeats = 0 if row.cold else options.repeats
+            outcomes = measure(row.sides, row.sizes(scale), repeats, options.timeout)
             records.append(_report(row, scale, outcomes))
     name = f"{machine['device'].replace(' ', '-')}-jax-{machine['versions']['jax']}.json"
     _write(options.out or Path(__file__).parent / "results" / name, machine, records)
@@ -63,7 +64,7 @@ def _report(row: Row, scale: int, outcomes: list) -> dict:
         print(
             f"| {title if side is measured[0] else ''} | {side.side} "
             f"| {side.evaluations_per_second / 1e6:.3g} | {ratio} | {floor} "
-            f"| {median:.4g} ({lower:.4g} to {upper:.4g}) | {side.compile_seconds:.2f} "
+            f"| {median:.4g} ({lower:.4g} to {upper:.4g}) | {side.steady_seconds:.2f} "
             f"| {side.cold_seconds:.1f} | {side.peak_megabytes:.0f} |",
             flush=True,
         )

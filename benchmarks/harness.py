@@ -32,8 +32,7 @@ class Measurement:
     evaluations_per_second: float
     # From the start of importing to the first result.
     cold_seconds: float
-    # The first call less a steady one: tracing and compiling.
-    compile_seconds: float
+    steady_seconds: float
     peak_megabytes: float
     # The quartiles of the runs' best values.
     quality: list[float]
@@ -85,13 +84,13 @@ class _Worker:
     def outcome(self) -> Measurement | Unavailable:
         if self._failure is not None:
             return self._failure
-        first, *steady = self._reports
+        first, steady = self._reports[0], self._reports[1:] or self._reports
         seconds = statistics.median(report["seconds"] for report in steady)
         return Measurement(
             self._side.name,
             steady[-1]["evaluations"] / seconds,
             first["setup"] + first["seconds"],
-            max(first["seconds"] - seconds, 0),
+            seconds,
             first["peak"],
             first["quality"],
         )

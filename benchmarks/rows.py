@@ -18,10 +18,12 @@ class Row:
     generations: int = 100
     # Whether the row compares whole calls from a new process, compilation included.
     cold: bool = False
+    # Whether an accelerator gets more runs.
+    scales: bool = True
 
     def sizes(self, scale: int) -> dict[str, int]:
         return {
-            "runs": self.runs * scale,
+            "runs": self.runs * scale if self.scales else self.runs,
             "population": self.population,
             "size": self.size,
             "generations": self.generations,
@@ -33,6 +35,8 @@ def _ours(maker: str, **arguments) -> Side:
 
 
 _EVOSAX_GA = Side("evosax", "with_evosax:real_ga")
+_EVOSAX_CMA = Side("evosax", "with_evosax:cma")
+_SWEEPS = [_ours("bbob_sweep"), Side("evosax", "with_evosax:bbob_sweep")]
 _PLAIN_BITS = Side("plain JAX", "plain_jax:bit_ga")
 
 ROWS = [
@@ -73,5 +77,60 @@ ROWS = [
             Side("evosax SAMR-GA", "with_evosax:adaptive_ga"),
         ],
         2.5,
+    ),
+    Row(
+        "de",
+        "DE",
+        256,
+        128,
+        32,
+        [_ours("de"), Side("evosax", "with_evosax:de"), Side("EvoX", "with_evox:de")],
+        10,
+    ),
+    Row("pso", "PSO", 256, 128, 32, [_ours("pso"), Side("EvoX", "with_evox:pso")], 4),
+    Row(
+        "cma",
+        "CMA-ES",
+        512,
+        10,
+        10,
+        [_ours("cma"), _EVOSAX_CMA, Side("pycma", "with_pycma:cma")],
+        3,
+    ),
+    Row("cma-40", "CMA-ES", 128, 15, 40, [_ours("cma"), _EVOSAX_CMA], 7),
+    Row(
+        "compile",
+        "Compiling the real GA",
+        256,
+        128,
+        32,
+        [_ours("compiling"), Side("evosax", "with_evosax:compiling")],
+        2,
+        generations=2,
+        scales=False,
+    ),
+    Row(
+        "bbob",
+        "Cold BBOB sweep, 10,000 evaluations",
+        15,
+        40,
+        10,
+        _SWEEPS,
+        5,
+        generations=250,
+        cold=True,
+        scales=False,
+    ),
+    Row(
+        "bbob-long",
+        "Cold BBOB sweep, 100,000 evaluations",
+        15,
+        40,
+        10,
+        _SWEEPS,
+        5,
+        generations=2500,
+        cold=True,
+        scales=False,
     ),
 ]

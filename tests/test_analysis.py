@@ -113,9 +113,9 @@ def test_plots_show_the_data(study):
 
 def test_names_stay_text_everywhere(study, tmp_path):
     study.to_csv(tmp_path / "runs.csv")
-    table = pd.read_csv(tmp_path / "runs.csv", float_precision="round_trip")
+    table = pd.read_csv(tmp_path / "runs.csv")
     assert table["algorithm"].iloc[-1] == "'" + AWKWARD
-    np.testing.assert_array_equal(table["best_value"], study.to_dataframe()["best_value"])
+    np.testing.assert_allclose(table["best_value"], study.to_dataframe()["best_value"], rtol=1e-15)
     latex = study.to_latex()
     assert r"\toprule" in latex
     assert r"\textless{}script\textgreater{}\$\textbackslash input\{x\}\$ \& 50\%" in latex

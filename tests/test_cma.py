@@ -70,9 +70,10 @@ def test_a_condition_of_1e14_is_solved(rotated):
     assert (result.stop_reason == "target").all()
 
 
-def test_float32_solves_a_rotated_condition_of_1e6():
-    problem = ellipsoid(1e6, evo.Real(-5, 5, 10), rotated=True)
-    result = evo.run(evo.CMAES(population_size=10), problem, target=1e-8, evaluations=8000, runs=20)
+@pytest.mark.parametrize("condition", [1e6, 1e8])
+def test_float32_solves_rotated_ellipsoids(condition):
+    problem = ellipsoid(condition, evo.Real(-5, 5, 10), rotated=True)
+    result = evo.run(evo.CMAES(restarts=None), problem, target=1e-8, runs=20)
     assert (result.stop_reason == "target").all()
 
 

@@ -90,7 +90,7 @@ def test_a_schedule_that_follows_the_budget_starts_again(tmp_path, work):
 
 
 def test_a_growing_population_resumes_at_its_size(tmp_path):
-    settings = {"algorithm": evo.CMAES(), "problem": problems.rastrigin(2), "runs": 2}
+    settings = {"algorithm": evo.CMAES(), "problem": problems.levy5(), "runs": 2}
     part = evo.run(**settings, evaluations=1200, checkpoint=tmp_path)
     assert np.diff(part.history.evaluations).max() > 6
     assert_same(

@@ -3,7 +3,16 @@
 import jax
 
 import evojax_core as evo
-from benchmarks.sides.common import BOUND, GA_SIGMA, sphere
+from benchmarks.sides.common import (
+    BOUND,
+    CMA_POPULATION,
+    CMA_START,
+    DE_WEIGHTS,
+    GA_SIGMA,
+    after,
+    sphere,
+)
+from evojax_core.experiment import programs
 
 
 def _running(algorithm, problem, runs, generations):
@@ -54,3 +63,43 @@ def adaptive_es(population, **sizes):
         parents=population // 4, offspring=population, crossover=None, mutation=mutation
     )
     return _on_sphere(algorithm, **sizes)
+
+
+def de(population, **sizes):
+    return _on_sphere(evo.DE(population_size=population, weight=0.5, crossover_rate=0.9), **sizes)
+
+
+def pso(population, **sizes):
+    return _on_sphere(evo.PSO(population_size=population), **sizes)
+
+
+def cma(runs, population, size, generations):
+    problem = evo.Problem(sphere, evo.Real(shape=size, start=CMA_START))
+    return _running(evo.CMAES(population_size=population, sigma=1), problem, runs, generations)
+
+
+def compiling(**sizes):
+    def clear():
+        programs.forget_all()
+        jax.clear_caches()
+
+    return after(clear, real_ga(**sizes))
+
+
+def bbob_sweep(runs, population, size, generations):
+    def work():
+        algorithms = [
+            evo.CMAES(population_size=CMA_POPULATION, sigma=2),
+            *evo.grid(evo.DE, population_size=population, weight=DE_WEIGHTS),
+        ]
+        instances = range(1, runs + 1)
+        problems = evo.grid(
+            evo.problems.bbob, function=range(1, 25), dimension=size, instance=instances
+        )
+        study = evo.sweep(
+            algorithms, problems, evaluations=population * generations, progress=False
+        )
+        table = study.to_dataframe()
+        return table["evaluations"].sum(), table["error"]
+
+    return work

@@ -2,10 +2,19 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from evosax import algorithms
 
-from benchmarks.sides.common import BOUND, GA_SIGMA, sphere
+from benchmarks.sides.common import (
+    BOUND,
+    CMA_POPULATION,
+    CMA_START,
+    DE_WEIGHTS,
+    GA_SIGMA,
+    after,
+    sphere,
+)
 from benchmarks.sides.plain_jax import batched
 
 
@@ -45,3 +54,79 @@ def real_ga(population, size, **sizes):
 
 def adaptive_ga(population, size, **sizes):
     return _on_sphere(algorithms.SAMR_GA(population, jnp.zeros(size)), **sizes)
+
+
+def _de_settings(weight):
+    weights = dict.fromkeys(
+        ("differential_weight", "differential_weight_min", "differential_weight_max"), weight
+    )
+    return {"elitism": False, "crossover_rate": 0.9, **weights}
+
+
+def de(population, size, **sizes):
+    strategy = algorithms.DifferentialEvolution(population, jnp.zeros(size))
+    return _on_sphere(strategy, **_de_settings(0.5), **sizes)
+
+
+def cma(runs, population, size, generations):
+    strategy = algorithms.CMA_ES(population, jnp.zeros(size))
+    params = strategy.default_params
+
+    def one_run(key):
+        state = strategy.init(key, jnp.full(size, CMA_START), params)
+        return evolve(strategy, params, state, sphere, key, generations)
+
+    return batched(one_run, runs, population * generations)
+
+
+def compiling(**sizes):
+    return after(jax.clear_caches, real_ga(**sizes))
+
+
+def bbob_sweep(runs, population, size, generations):
+    """One compilation an algorithm, with instances and weights batched.
+
+    It is given our functions, since its own differ from COCO's.
+    """
+    from evojax_core.problems import bbob
+
+    jax.config.update("jax_enable_x64", True)
+    cma = algorithms.CMA_ES(CMA_POPULATION, jnp.zeros(size))
+    de = algorithms.DifferentialEvolution(population, jnp.zeros(size))
+    cma_params, de_params = cma.default_params.replace(std_init=2.0), de.default_params
+
+    def branch(function):
+        instances = [bbob(function, size, instance + 1) for instance in range(runs)]
+        data = [jnp.stack(arrays) for arrays in zip(*(p.args for p in instances), strict=True)]
+        return lambda instance, points: jax.vmap(
+            lambda x: instances[0].fn(x, *(array[instance] for array in data))
+        )(points)
+
+    branches = [branch(function) for function in range(1, 25)]
+
+    def objective(function, instance):
+        return lambda points: jax.lax.switch(function, branches, instance, points)
+
+    def cma_run(function, instance, key):
+        state = cma.init(key, jax.random.uniform(key, (size,), minval=-4, maxval=4), cma_params)
+        steps = population * generations // CMA_POPULATION
+        return evolve(cma, cma_params, state, objective(function, instance), key, steps)
+
+    def de_runs(function, instance, key):
+        def one(weight):
+            params = de_params.replace(**_de_settings(weight))
+            return from_population(de, params, objective(function, instance), generations)(key)
+
+        return jax.vmap(one)(jnp.array(DE_WEIGHTS))
+
+    programs = [jax.jit(jax.vmap(run, (None, 0, 0))) for run in (cma_run, de_runs)]
+    instances, keys = jnp.arange(runs), jax.random.split(jax.random.key(0), runs)
+
+    def work():
+        best = [
+            program(function, instances, keys) for program in programs for function in range(24)
+        ]
+        errors = np.concatenate([np.ravel(values) for values in best])
+        return len(errors) * population * generations, errors
+
+    return work

@@ -116,5 +116,9 @@ def tidy(cells: list[Trials]) -> pd.DataFrame:
     }
     table = per_cell([{"algorithm": cell.algorithm, "problem": cell.problem} for cell in cells])
     table = table.assign(**{name: values for name, values in columns.items() if values is not None})
-    table = table.join(per_cell([cell.settings for cell in cells]), rsuffix=" (setting)")
-    return table.join(per_cell([cell.labels for cell in cells]), rsuffix=" (problem)")
+    for rows in ([cell.settings for cell in cells], [cell.labels for cell in cells]):
+        extra = per_cell(rows)
+        table = pd.concat(
+            [table, extra.rename(columns={name: f"{name}_" for name in table})], axis=1
+        )
+    return table

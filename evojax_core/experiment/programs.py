@@ -137,3 +137,9 @@ def program_of(
 ) -> ChunkProgram:
     with _CACHE:
         return _cached_program(structure, batched, lanes, device)
+
+
+def forget_all() -> None:
+    """Drop every compiled program."""
+    layout_of.cache_clear()
+    _cached_program.cache_clear()

@@ -14,17 +14,21 @@ from evojax_core.spaces import Continuous
 _MARGIN = 0.2
 
 
-def fold(space: Continuous, points: Array) -> Array:
+def mirror(space: Continuous, points: Array) -> tuple[Array, Array]:
+    """The images of `points` nearest to the box, and where those are mirrored."""
     margin, numbers = _MARGIN * space.spread, np.finfo(points.dtype)
     floor, ceiling = space.low - margin, space.high + margin
     width = jnp.clip(ceiling - floor, numbers.tiny, numbers.max / 8)
     beyond = jnp.maximum(floor - points, points - ceiling)
-    laps = jnp.floor(beyond * (0.5 / width) + 0.5)
-    back = jnp.abs(beyond - 2 * width * laps)
-    points = jnp.where(beyond <= 0, points, jnp.where(points < floor, floor + back, ceiling - back))
+    back = beyond - 2 * width * jnp.floor(beyond * (0.5 / width) + 0.5)
+    images = jnp.where(points < floor, floor + jnp.abs(back), ceiling - jnp.abs(back))
+    return jnp.where(beyond > 0, images, points), (beyond > 0) & (back > 0)
 
-    bend = 0.25 / jnp.maximum(margin, numbers.tiny)
-    above, below = points - floor, ceiling - points
+
+def fold(space: Continuous, points: Array) -> Array:
+    points, margin = mirror(space, points)[0], _MARGIN * space.spread
+    bend = 0.25 / jnp.maximum(margin, np.finfo(points.dtype).tiny)
+    above, below = points - (space.low - margin), (space.high + margin) - points
     points = jnp.where(above < 2 * margin, space.low + above * bend * above, points)
     return jnp.where(below < 2 * margin, space.high - below * bend * below, points)
 

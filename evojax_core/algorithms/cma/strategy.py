@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.algorithms.cma.constants import Constants, constants, usual_size
-from evojax_core.algorithms.cma.folding import fold, unfold
+from evojax_core.algorithms.cma.constants import constants, usual_size
+from evojax_core.algorithms.cma.folding import fold, mirror, unfold
 from evojax_core.algorithms.cma.stalling import Stalling
 from evojax_core.algorithms.protocol import Algorithm, Population, require
 from evojax_core.algorithms.restarts import Restarts
 from evojax_core.kernels import random
-from evojax_core.kernels.control import rarely, take
+from evojax_core.kernels.control import rarely, select, take
 from evojax_core.kernels.matrices import cholesky, outer_sum
 from evojax_core.kernels.ordering import ranks
 from evojax_core.operators.mutation.numeric import absolute_scale
@@ -27,13 +27,20 @@ _MOST_VARIABLES = 10_000
 
 
 class Gaussian(eqx.Module):
-    """Candidates are fold(mean + sigma · scale · z factor), with `scale` the first step sizes."""
+    """Candidates are fold(mean + sigma · scale · z U), with `scale` the first step sizes.
+
+    The covariance is Uᵀ M U, and is never formed. Updates go to M, which stays near the identity
+    and is moved into U every few generations. That is the same arithmetic as on the covariance
+    itself, but needs only half the digits: float32 copes with a condition of 1e8.
+    """
 
     mean: Array
     sigma: Array
-    covariance: Array
-    # A square root of the covariance, as it was a few generations ago.
+    # U, the lengths of its columns, and M.
     factor: Array
+    lengths: Array
+    change: Array
+    # The evolution path, in the same coordinates as z.
     path: Array
     sigma_path: Array
     age: Array
@@ -63,10 +70,11 @@ class _CovarianceAdapting(Algorithm):
         """Σ w y yᵀ."""
 
     @abc.abstractmethod
-    def _variances(self, covariance: Array) -> Array: ...
+    def _lengths(self, factor: Array) -> Array: ...
 
     @abc.abstractmethod
-    def _refactored(self, state: Gaussian, rates: Constants) -> Gaussian: ...
+    def _root(self, change: Array, path: Array) -> tuple[Array, Array]:
+        """An R with RᵀR = `change`, and path R⁻¹."""
 
     def fitted(self, space: Space) -> Algorithm:
         require(self, space, Continuous)
@@ -89,11 +97,17 @@ class _CovarianceAdapting(Algorithm):
         else:
             start = space.sample(key, 1)[0] if space.start is None else space.start
         mean = unfold(space, jnp.broadcast_to(start, space.size))
-        identity, zeros = self._identity(space), jnp.zeros_like(mean)
-        stalling = Stalling.start(seeds.costs.dtype)
-        one = jnp.ones((), mean.dtype)
         return Gaussian(
-            mean, one, identity, identity, zeros, zeros, jnp.int32(0), stalling, jnp.array(False)
+            mean,
+            sigma=jnp.ones((), mean.dtype),
+            factor=self._identity(space),
+            lengths=jnp.ones_like(mean),
+            change=self._identity(space),
+            path=jnp.zeros_like(mean),
+            sigma_path=jnp.zeros_like(mean),
+            age=jnp.int32(0),
+            stalling=Stalling.start(seeds.costs.dtype),
+            exhausted=jnp.array(False),
         )
 
     def narrowed(self, state: Gaussian, factor: Array) -> Gaussian:
@@ -116,6 +130,8 @@ class _CovarianceAdapting(Algorithm):
         pull = jnp.maximum(weights, 0)[:, None]
         step, normal = (pull * steps).sum(axis=0), (pull * normals).sum(axis=0)  # (41)
         mean = old.mean + old.sigma * self._scale(space) * step  # (42)
+        # Left in a mirror image of the box, the mean could not resolve an optimum near 0.
+        mean, mirrored = mirror(space, mean)
 
         age = old.age + 1
         sigma_path = _cumulated(old.sigma_path, normal, c.c_sigma, c.mu_eff)  # (43)
@@ -125,21 +141,33 @@ class _CovarianceAdapting(Algorithm):
 
         settled = -jnp.expm1(2 * math.log1p(-c.c_sigma) * age.astype(dtype))
         steady = (length * length < settled * (1.4 + 2 / (n + 1)) ** 2).astype(dtype)
-        path = _cumulated(old.path, steady * step, c.c_path, c.mu_eff)  # (45)
+        path = _cumulated(old.path, steady * normal, c.c_path, c.mu_eff)  # (45)
         squares = jnp.maximum((normals * normals).sum(axis=1), numbers.eps)
         weights = c.c_mu * jnp.where(weights < 0, weights * n / squares, weights)  # (46)
         kept = c.c_one * ((1 - steady) * c.c_path * (2 - c.c_path) - 1) - c.c_mu * float(
             c.weights.sum()
         )
         weights = jnp.concatenate([weights, c.c_one * learns[None]])
-        scatter = self._scatter(weights, jnp.concatenate([steps, path[None]]))
-        covariance = (1 + learns * kept) * old.covariance + scatter  # (47)
+        scatter = self._scatter(weights, jnp.concatenate([normals, path[None]]))
+        change = (1 + learns * kept) * old.change + scatter  # (47)
 
-        stalling = old.stalling.after(lowest)
-        state = Gaussian(
-            mean, sigma, covariance, old.factor, path, sigma_path, age, stalling, old.exhausted
+        state = dataclasses.replace(
+            old,
+            factor=jnp.where(mirrored, -old.factor, old.factor),
+            mean=mean,
+            sigma=sigma,
+            change=change,
+            path=path,
+            sigma_path=sigma_path,
+            age=age,
         )
-        return self._within_limits(space, self._refactored(state, c), old.mean)
+        interval = 0 if self.diagonal else int(0.5 / (n * (c.c_one + c.c_mu)))
+        if interval < 2:
+            state = self._refactored(space, state)
+        else:
+            state = rarely(age % interval == 0, lambda state: self._refactored(space, state), state)
+        state = dataclasses.replace(state, stalling=old.stalling.after(lowest))
+        return self._within_limits(space, state, old.mean)
 
     def mean(self, space: Any, state: Gaussian) -> Genomes:
         return fold(space, state.mean)
@@ -155,7 +183,7 @@ class _CovarianceAdapting(Algorithm):
 
     def _deviations(self, space: Continuous, state: Gaussian) -> Array:
         """The standard deviation of each variable, for a sigma of 1."""
-        return self._scale(space) * jnp.sqrt(self._variances(state.covariance))
+        return self._scale(space) * state.lengths
 
     def _within_limits(self, space: Continuous, state: Gaussian, old_mean: Array) -> Gaussian:
         """Keep the search narrower than its box and its numbers finite, or flag that it is over."""
@@ -171,14 +199,25 @@ class _CovarianceAdapting(Algorithm):
         mean = jnp.where(overflowed, old_mean, state.mean)
         return dataclasses.replace(state, mean=mean, sigma=sigma, exhausted=exhausted)
 
-    def _normalised(self, state: Gaussian) -> Gaussian:
-        """The same distribution with its size moved into sigma, so the matrix cannot underflow."""
-        size = self._variances(state.covariance).max()
+    def _refactored(self, space: Continuous, state: Gaussian) -> Gaussian:
+        """The same distribution with M moved into U, and U's size into sigma."""
+        root, path = self._root(state.change, state.path)
+        factor = self._shaped(state.factor, root)
+        lengths = self._lengths(factor)
+        size = lengths.max()
+        sound = jnp.isfinite(lengths.sum() + path.sum()) & (size > 0)
+        new = state.sigma * size, factor * (1 / size), lengths / size, path
+        sigma, factor, lengths, path = select(
+            sound, new, (state.sigma, state.factor, state.lengths, state.path)
+        )
         return dataclasses.replace(
             state,
-            sigma=state.sigma * jnp.sqrt(size),
-            covariance=state.covariance / size,
-            path=state.path / jnp.sqrt(size),
+            sigma=sigma,
+            factor=factor,
+            lengths=lengths,
+            change=self._identity(space),
+            path=path,
+            exhausted=state.exhausted | ~sound,
         )
 
 
@@ -214,26 +253,15 @@ class CMAES(_CovarianceAdapting):
     def _scatter(self, weights: Array, rows: Array) -> Array:
         return outer_sum(weights[:, None] * rows, rows)
 
-    def _variances(self, covariance: Array) -> Array:
-        return jnp.diagonal(covariance)
+    def _lengths(self, factor: Array) -> Array:
+        return jnp.sqrt((factor * factor).sum(axis=0))
 
-    def _refactored(self, state: Gaussian, rates: Constants) -> Gaussian:
-        n, numbers = len(state.mean), np.finfo(state.mean.dtype)
-
-        def refactor(state: Gaussian) -> Gaussian:
-            state = self._normalised(state)
-            # Any square root serves, and Cholesky's costs a tenth of an eigendecomposition.
-            # A few roundings' worth on the diagonal keeps a nearly singular matrix definite.
-            lifted = 1 + 2 * numbers.eps * jnp.eye(n, dtype=numbers.dtype)
-            factor = cholesky(state.covariance * lifted)
-            failed = ~(jnp.diagonal(factor) > 0).all()
-            factor = jnp.where(failed, state.factor, factor)
-            return dataclasses.replace(state, factor=factor, exhausted=state.exhausted | failed)
-
-        interval = int(0.5 / (n * (rates.c_one + rates.c_mu)))
-        return (
-            refactor(state) if interval < 2 else rarely(state.age % interval == 0, refactor, state)
-        )
+    def _root(self, change: Array, path: Array) -> tuple[Array, Array]:
+        # Any root serves, and Cholesky's costs a tenth of an eigendecomposition. Bordering the
+        # matrix with the path makes the same elimination solve for it.
+        border = jnp.append(path, jnp.full(1, 1e30, path.dtype))
+        upper = cholesky(jnp.vstack([jnp.column_stack([change, path]), border]))
+        return upper[:-1, :-1], upper[:-1, -1]
 
 
 class SepCMAES(_CovarianceAdapting):
@@ -253,11 +281,8 @@ class SepCMAES(_CovarianceAdapting):
     def _scatter(self, weights: Array, rows: Array) -> Array:
         return (weights[:, None] * rows * rows).sum(axis=0)
 
-    def _variances(self, covariance: Array) -> Array:
-        return covariance
+    def _lengths(self, factor: Array) -> Array:
+        return jnp.abs(factor)
 
-    def _refactored(self, state: Gaussian, rates: Constants) -> Gaussian:
-        state = self._normalised(state)
-        numbers = np.finfo(state.mean.dtype)
-        covariance = jnp.maximum(state.covariance, numbers.tiny / numbers.eps)
-        return dataclasses.replace(state, covariance=covariance, factor=jnp.sqrt(covariance))
+    def _root(self, change: Array, path: Array) -> tuple[Array, Array]:
+        return jnp.sqrt(change), path / jnp.sqrt(change)
