@@ -34,7 +34,9 @@ def test_matrix_kernels_equal_numpy(terms, size):
     np.testing.assert_allclose(
         outer_sum(jnp.array(rows), jnp.array(rows)), rows.T @ rows, atol=1e-4
     )
-    np.testing.assert_allclose(cholesky(jnp.array(gram)), np.linalg.cholesky(gram).T, atol=1e-3)
+    upper, solved = cholesky(jnp.array(gram), jnp.array(rows[0]))
+    np.testing.assert_allclose(upper, np.linalg.cholesky(gram).T, atol=1e-3)
+    np.testing.assert_allclose(np.asarray(solved) @ np.asarray(upper), rows[0], atol=1e-3)
 
 
 def test_median_evaluations_are_within_a_tenth_of_pycma():

@@ -1,6 +1,7 @@
 """DEAP, with a process a core."""
 
 import functools
+import multiprocessing
 import os
 import random
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +30,6 @@ def _one_run(population, size, generations, seed):
 def bit_ga(runs, population, size, generations):
     # Runs are made one by one, so one a core shows the rate.
     runs = min(runs, os.cpu_count())
-    pool = ProcessPoolExecutor()
+    pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork"))
     one_run = functools.partial(_one_run, population, size, generations)
     return lambda: (runs * population * generations, list(pool.map(one_run, range(runs))))

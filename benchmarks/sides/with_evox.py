@@ -1,9 +1,11 @@
-"""EvoX, compiled. It has no cheap batch of runs, so it gets one population of the same total size."""
+"""EvoX, compiled, at its fastest: on one population as large as all runs' together."""
 
 import torch
 from evox import algorithms, core, workflows
 
 from benchmarks.sides.common import BOUND, sphere
+
+_QUALITY_RUNS = 32
 
 
 class _Sphere(core.Problem):
@@ -11,24 +13,35 @@ class _Sphere(core.Problem):
         return sphere(population)
 
 
+def _workflow(kind, population, size, settings):
+    bounds = torch.full((size,), BOUND)
+    return workflows.StdWorkflow(kind(population, -bounds, bounds, **settings), _Sphere())
+
+
+@torch.no_grad()
+def _best(workflow, step, generations):
+    workflow.init_step()
+    for _ in range(generations - 1):
+        step()
+    return float(getattr(workflow.algorithm, "local_best_fit", workflow.algorithm.fit).min())
+
+
 def _compiled(kind, runs, population, size, generations, **settings):
     torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
-    bounds = torch.full((size,), BOUND)
-    workflow = workflows.StdWorkflow(
-        kind(runs * population, -bounds, bounds, **settings), _Sphere()
-    )
+    workflow = _workflow(kind, runs * population, size, settings)
     start = {name: value.clone() for name, value in workflow.state_dict().items()}
     step = core.compile(workflow.step)
 
-    @torch.no_grad()
+    def quality():
+        """From runs of the row's own size, which are not timed."""
+        for _ in range(_QUALITY_RUNS):
+            small = _workflow(kind, population, size, settings)
+            yield _best(small, small.step, generations)
+
     def work():
         workflow.load_state_dict(start)
-        workflow.init_step()
-        for _ in range(generations - 1):
-            step()
-        # The best of each run's worth of members is what compares with a run's best.
-        costs = getattr(workflow.algorithm, "local_best_fit", workflow.algorithm.fit)
-        return runs * population * generations, costs.reshape(runs, -1).amin(dim=1).tolist()
+        _best(workflow, step, generations)
+        return runs * population * generations, quality()
 
     return work
 

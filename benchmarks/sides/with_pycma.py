@@ -1,6 +1,8 @@
 """pycma, with a process a core."""
 
+import contextlib
 import functools
+import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 
@@ -24,6 +26,31 @@ def _one_run(population, size, generations, seed):
 def cma(runs, population, size, generations):
     # Runs are made one by one, so a few a core show the rate.
     runs = min(runs, 16 * os.cpu_count())
-    pool = ProcessPoolExecutor()
+    pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork"))
     one_run = functools.partial(_one_run, population, size, generations)
     return lambda: (runs * population * generations, list(pool.map(one_run, range(runs))))
+
+
+class _Done(Exception):
+    pass
+
+
+def on_bbob(job):
+    """IPOP with bounds, from a random start: the best error, the evaluations, the hitting time."""
+    import cocoex
+
+    function, size, instance, budget = job
+    problem = cocoex.BareProblem("bbob", function, size, instance)
+    optimum, errors = problem.best_value(), []
+    generator = np.random.default_rng([function, instance])
+
+    def error(point):
+        errors.append(problem(point) - optimum)
+        if errors[-1] <= 1e-8 or len(errors) == budget:
+            raise _Done
+        return errors[-1]
+
+    options = {"bounds": [-5, 5], "seed": 100 * function + instance, "verbose": -9}
+    with contextlib.suppress(_Done):
+        pycma.fmin2(error, lambda: generator.uniform(-4, 4, size), 2, options, restarts=9)
+    return min(errors), len(errors), len(errors) if errors[-1] <= 1e-8 else np.nan

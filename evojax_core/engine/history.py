@@ -23,7 +23,7 @@ from evojax_core.spaces import Space
 
 Metric = Callable[[Any, Array], Any]
 
-_DIVERSITY_PAIRS = 32
+_DIVERSITY_PAIRS = 16
 
 
 class Recorder(NamedTuple):
@@ -99,8 +99,7 @@ def _diversity(space: Space, population: Population) -> Array:
     apart = max(size // 3, min(size - 1, 1))
     step = -(-(size - apart) // _DIVERSITY_PAIRS)
     first = take(population.genomes, slice(0, size - apart, step))
-    distances = space.distance(first, take(population.genomes, slice(apart, size, step)))
-    return (distances / len(distances)).sum()
+    return space.distance(first, take(population.genomes, slice(apart, size, step)))
 
 
 def _mean(costs: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.tracing import cost_of, trace
+from evojax_core.engine.tracing import Traced, cost_of, trace
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length
 from evojax_core.kernels.costs import float_type, is_valid
@@ -45,9 +45,9 @@ class Objective(eqx.Module):
     encoded: bool = eqx.field(static=True)
 
     @staticmethod
-    def of(problem: Problem, *, live: bool = False) -> "Objective":
+    def of(problem: Problem, traced: Traced | None = None, *, live: bool = False) -> "Objective":
         """With `live`, the function is traced where it is used, as a user's shard_map needs."""
-        program, data = trace(problem)
+        program, data = trace(problem, {} if traced is None else traced)
         variant = Variant(program, tuple(range(len(data))))
         if live:
             variant, data = Variant(lambda _, *inputs: cost_of(problem, *inputs), ()), []

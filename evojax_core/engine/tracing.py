@@ -8,7 +8,7 @@ that it closes over become inputs.
 import functools
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -55,7 +55,7 @@ class Program:
         arrays = [item for item in _contents(self._jaxpr) if not isinstance(item, core.Jaxpr)]
         return str(self._jaxpr), digest(*arrays)
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of the program that is the same in every process."""
         text, constants = self._identity
@@ -68,8 +68,22 @@ class Program:
         return isinstance(other, Program) and self._identity == other._identity
 
 
-def trace(problem: Problem) -> tuple[Program, list[Any]]:
+# The programs and constants of the problems that one call has traced, by their structure.
+Traced = dict[Hashable, tuple[Program, list[Any]]]
+
+
+def trace(problem: Problem, traced: Traced) -> tuple[Program, list[Any]]:
     """A problem's program, and the data to call it with."""
+    arrays, tree = jax.tree.flatten((problem.call, Bundle.of(problem.space)))
+    flags = problem.maximize, problem.noise, problem.timed, problem.encoded, jax.enable_x64.value
+    structure = tree, tuple(map(jax.typeof, arrays)), flags
+    if structure not in traced:
+        traced[structure] = _trace(problem)
+    program, constants = traced[structure]
+    return program, [*constants, *problem.call.arrays]
+
+
+def _trace(problem: Problem) -> tuple[Program, list[Any]]:
     space = problem.space
 
     def blank_argument() -> Any:
@@ -95,7 +109,7 @@ def trace(problem: Problem) -> tuple[Program, list[Any]]:
             "It is given abstract arrays, not numbers. Use jax.numpy in place of numpy and math, "
             "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]."
         ) from error
-    return Program(closed.jaxpr, len(closed.consts)), [*closed.consts, *problem.call.arrays]
+    return Program(closed.jaxpr, len(closed.consts)), list(closed.consts)
 
 
 def digest(*items: Any) -> str:

@@ -15,6 +15,7 @@ from evojax_core.engine.initial import initial_genomes
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.stopping import Limits
+from evojax_core.engine.tracing import Traced
 from evojax_core.experiment.budget import Budget, costs_within
 from evojax_core.experiment.facts import Facts, plain_value, settings_of
 from evojax_core.experiment.identity import Identity, identify, identify_problem, key_of
@@ -57,9 +58,10 @@ def make_cells(
         )
     ]
     objectives = []
+    traced: Traced = {}
     for problem in problems:
         with problem.precision():
-            objectives.append(Objective.of(problem))
+            objectives.append(Objective.of(problem, traced))
     identities = _told_apart(list(map(identify_problem, problems, objectives)))
     columns = []
     for problem, objective, identity in zip(problems, objectives, identities, strict=True):

@@ -53,7 +53,7 @@ class History:
         evaluations: The evaluations used by then.
         best, error: The best value so far, and its distance from the optimum if that is known.
         mean: The population's mean value, failed evaluations aside.
-        diversity: The mean distance between two members, a gene, from up to 32 pairs.
+        diversity: The mean distance between two members, a gene, from up to 16 pairs.
         step_size: The mean step size, or None if the method has none.
         metrics: Your own metrics by name. `history[name]` gives any of these records.
     """

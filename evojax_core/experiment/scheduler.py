@@ -40,13 +40,12 @@ class Scheduler:
         pool = concurrent.futures.ThreadPoolExecutor(self._workers, "evojax_core")
         try:
             compiling = []
-            for program in dict.fromkeys(t.program(stage) for t, stage in set(self._turns)):
+            for program in dict.fromkeys(t.program(stage) for t, stage in self._turns):
                 # Each program compiles while the next is traced.
                 program.lower()
                 compiling.append(pool.submit(program.compile))
-            for job in compiling:
-                job.result()
             if self._seconds is not None:
+                concurrent.futures.wait(compiling)
                 self._deadline = time.perf_counter() + self._seconds
             working = {pool.submit(self._work) for _ in range(self._workers)}
             while working:

@@ -18,9 +18,15 @@ def outer_sum(first: Array, second: Array) -> Array:
     return _outer_sum(first[None], second[None])[0]
 
 
-def cholesky(matrix: Array) -> Array:
-    """The upper factor U of a symmetric UᵀU. If there is none, its diagonal is not all positive."""
-    return _cholesky(matrix[None])[0]
+def column_sums(matrix: Array) -> Array:
+    """The sum over the first axis, which for a few rows fuses with whatever makes them."""
+    return sum(matrix[1:], matrix[0]) if len(matrix) <= _MOST_TERMS else matrix.sum(axis=0)
+
+
+def cholesky(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    """The upper factor U of a well-conditioned UᵀU, and vector U⁻¹. NaN if there is none."""
+    both = _cholesky(matrix[None], vector[None])[0]
+    return both[:, :-1], both[:, -1]
 
 
 def _by_library(first: Array, second: Array) -> Array:
@@ -40,15 +46,17 @@ def _outer_sum_on_cpu(first: Array, second: Array) -> Array:
     return jnp.matmul(unfused(jnp.matrix_transpose, first), second)
 
 
-def _factor_by_library(matrices: Array) -> Array:
-    return lax.linalg.cholesky(matrices, symmetrize_input=False).mT
+def _factor_by_library(matrices: Array, vectors: Array) -> Array:
+    lower = lax.linalg.cholesky(matrices, symmetrize_input=False)
+    solved = lax.linalg.triangular_solve(lower, vectors[..., None], left_side=True, lower=True)
+    return jnp.concatenate([lower.mT, solved], axis=2)
 
 
-def _factor_on_cpu(matrices: Array) -> Array:
+def _factor_on_cpu(matrices: Array, vectors: Array) -> Array:
     size = matrices.shape[1]
     if size > _MOST_TO_FACTOR:
-        return _factor_by_library(matrices)
-    places = jnp.arange(size, dtype=jnp.int32)[:, None]
+        return _factor_by_library(matrices, vectors)
+    places = jnp.arange(size + 1, dtype=jnp.int32)[:, None]
 
     def pivot_row(rest: Array, pivot: Array) -> Array:
         row = lax.dynamic_index_in_dim(rest, pivot, 0, False, allow_negative_indices=False)
@@ -56,17 +64,20 @@ def _factor_on_cpu(matrices: Array) -> Array:
         return jnp.where(places >= pivot, row / jnp.sqrt(diagonal), 0)
 
     def eliminate(pivot: Array, rest: Array) -> Array:
-        # Finished rows of the factor take the place of those they were made from.
         row = unfused(pivot_row, rest, pivot)
-        return jnp.where(places[:, None] == pivot, row, rest - row[:, None] * row)
+        # Taking 1 from the pivot's own multiplier leaves the finished row in its place.
+        multipliers = row[:size] - (places[:size] == pivot).astype(row.dtype)
+        return rest - multipliers[:, None] * row
 
-    # With the batch as the last axis, every step is vectorised across matrices.
-    start = unfused(_batch_last, matrices)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(size), eliminate, start).transpose(2, 0, 1)
+    start = unfused(_batch_last, matrices, vectors)
+    return jnp.triu(
+        lax.fori_loop(jnp.int32(0), jnp.int32(size), eliminate, start).transpose(2, 0, 1)
+    )
 
 
-def _batch_last(matrices: Array) -> Array:
-    return matrices.transpose(1, 2, 0)
+def _batch_last(matrices: Array, vectors: Array) -> Array:
+    """Each matrix beside its vector, with the batch as the axis that vectorises."""
+    return jnp.concatenate([matrices.transpose(1, 2, 0), vectors.T[:, None]], axis=1)
 
 
 _outer_sum = by_rows(_outer_sum_on_cpu, _by_library)

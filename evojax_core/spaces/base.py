@@ -20,7 +20,7 @@ Genomes: TypeAlias = Any
 class Space(Part):
     """A set of solutions, and the genomes that stand for them inside an algorithm.
 
-    A space of your own needs only `sample`. Every method takes any number of leading axes.
+    A space of your own needs only `sample`. Genomes may have any leading axes.
     """
 
     @abc.abstractmethod
@@ -40,9 +40,9 @@ class Space(Part):
         return genomes
 
     def distance(self, first: Genomes, second: Genomes) -> Array:
-        """How far apart rows are, for the history's diversity: by default, unequal or not."""
+        """The mean distance between paired rows, for the history. By default, 1 if they differ."""
         unequal = jax.tree.map(lambda a, b: (a != b).reshape(len(a), -1).any(axis=1), first, second)
-        return jax.tree.reduce(jnp.logical_or, unequal).astype(jnp.float32)
+        return jax.tree.reduce(jnp.logical_or, unequal).mean(dtype=jnp.float32)
 
     def present(self, genomes: Genomes) -> Any:
         """NumPy genomes as the solutions that results hold."""
@@ -99,7 +99,7 @@ class Sequence(Space):
         return jnp.where(mask, inside, outside)
 
     def distance(self, first: Genomes, second: Genomes) -> Array:
-        return (first != second).mean(axis=-1, dtype=jnp.float32)
+        return (first != second).mean(dtype=jnp.float32)
 
 
 def as_shape(shape: Any, owner: str) -> tuple[int, ...]:

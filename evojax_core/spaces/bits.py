@@ -35,7 +35,7 @@ class BitString(Sequence):
         return genomes & packed.pack(np.ones(self.n, bool))
 
     def distance(self, first: Genomes, second: Genomes) -> Array:
-        return packed.count_ones(first ^ second).astype(jnp.float32) / self.n
+        return packed.count_ones(first ^ second).mean(dtype=jnp.float32) / self.n
 
     def head_mask(self, sites: Array) -> Array:
         return packed.head_mask(sites, self.n)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from evojax_core.kernels import random
+from evojax_core.kernels.matrices import column_sums
 from evojax_core.settings.base import describe
 from evojax_core.spaces.base import Genomes, Sequence, as_array, as_shape, flatten
 
@@ -68,7 +69,7 @@ class Numeric(Sequence):
         return jnp.clip(genomes, self.low, self.high)
 
     def distance(self, first: Genomes, second: Genomes) -> Array:
-        return jnp.abs(self.offset(first, second)).sum(axis=-1) / self.size
+        return column_sums(jnp.abs(self.offset(first, second))).mean() / len(first)
 
     def read(self, solution: Any) -> Any:
         return as_array(solution, self.shape, self.low.dtype)

@@ -35,7 +35,7 @@ class Permutation(Space):
         return solutions.argsort(axis=-1).argsort(axis=-1).astype(np.int32)
 
     def distance(self, first: Genomes, second: Genomes) -> Array:
-        return (first != second).mean(axis=-1, dtype=jnp.float32)
+        return (first != second).mean(dtype=jnp.float32)
 
     def read(self, solution: Any) -> Any:
         return as_array(solution, (self.n,), np.int32)

@@ -17,7 +17,7 @@ from evojax_core.algorithms.protocol import Algorithm, Population, require
 from evojax_core.algorithms.restarts import Restarts
 from evojax_core.kernels import random
 from evojax_core.kernels.control import rarely, select, take
-from evojax_core.kernels.matrices import cholesky, outer_sum
+from evojax_core.kernels.matrices import cholesky, column_sums, outer_sum
 from evojax_core.kernels.ordering import ranks
 from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.settings import Number, choice, count, flag, positive
@@ -128,7 +128,7 @@ class _CovarianceAdapting(Algorithm):
         learns = (lowest < scored.costs.max()).astype(dtype)
         weights = learns * take(c.weights.astype(dtype), ranks(scored.costs))
         pull = jnp.maximum(weights, 0)[:, None]
-        step, normal = (pull * steps).sum(axis=0), (pull * normals).sum(axis=0)  # (41)
+        step, normal = column_sums(pull * steps), column_sums(pull * normals)  # (41)
         mean = old.mean + old.sigma * self._scale(space) * step  # (42)
         # Left in a mirror image of the box, the mean could not resolve an optimum near 0.
         mean, mirrored = mirror(space, mean)
@@ -142,7 +142,7 @@ class _CovarianceAdapting(Algorithm):
         settled = -jnp.expm1(2 * math.log1p(-c.c_sigma) * age.astype(dtype))
         steady = (length * length < settled * (1.4 + 2 / (n + 1)) ** 2).astype(dtype)
         path = _cumulated(old.path, steady * normal, c.c_path, c.mu_eff)  # (45)
-        squares = jnp.maximum((normals * normals).sum(axis=1), numbers.eps)
+        squares = jnp.maximum(column_sums((normals * normals).T), numbers.eps)
         weights = c.c_mu * jnp.where(weights < 0, weights * n / squares, weights)  # (46)
         kept = c.c_one * ((1 - steady) * c.c_path * (2 - c.c_path) - 1) - c.c_mu * float(
             c.weights.sum()
@@ -153,7 +153,7 @@ class _CovarianceAdapting(Algorithm):
 
         state = dataclasses.replace(
             old,
-            factor=jnp.where(mirrored, -old.factor, old.factor),
+            factor=old.factor * (1 - 2 * mirrored.astype(dtype)),
             mean=mean,
             sigma=sigma,
             change=change,
@@ -254,14 +254,11 @@ class CMAES(_CovarianceAdapting):
         return outer_sum(weights[:, None] * rows, rows)
 
     def _lengths(self, factor: Array) -> Array:
-        return jnp.sqrt((factor * factor).sum(axis=0))
+        return jnp.sqrt(column_sums(factor * factor))
 
     def _root(self, change: Array, path: Array) -> tuple[Array, Array]:
-        # Any root serves, and Cholesky's costs a tenth of an eigendecomposition. Bordering the
-        # matrix with the path makes the same elimination solve for it.
-        border = jnp.append(path, jnp.full(1, 1e30, path.dtype))
-        upper = cholesky(jnp.vstack([jnp.column_stack([change, path]), border]))
-        return upper[:-1, :-1], upper[:-1, -1]
+        # Any root serves, and Cholesky's costs a tenth of an eigendecomposition.
+        return cholesky(change, path)
 
 
 class SepCMAES(_CovarianceAdapting):
@@ -279,7 +276,7 @@ class SepCMAES(_CovarianceAdapting):
         return normals * factor
 
     def _scatter(self, weights: Array, rows: Array) -> Array:
-        return (weights[:, None] * rows * rows).sum(axis=0)
+        return column_sums(weights[:, None] * rows * rows)
 
     def _lengths(self, factor: Array) -> Array:
         return jnp.abs(factor)

@@ -1,0 +1,57 @@
+"""Time and peak memory of large jobs, each in a new process: `python -m benchmarks.limits`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TIMEOUT = 900
+STUDY = """
+evaluations = 10_000
+algorithms = ["CMAES", "DE", "PSO", "GA"]
+problems = [{ type = "bbob", function = "1-24", dimension = 10, instance = "1-15" }]
+"""
+_LONG = (
+    "evo.run(evo.GA(population_size=256), evo.problems.sphere(100), generations=1000, runs=1000)"
+)
+_MANY = """
+algorithms = evo.grid(evo.DE, population_size=20, weight=[0.4, 0.5, 0.6, 0.7, 0.8])
+problems = evo.grid(evo.problems.bbob, function=[1, 3, 8, 15], dimension=10)
+evo.sweep(algorithms, problems, generations=50, runs=5000, checkpoint="many").summary()
+"""
+_COMMAND = "from evojax_core.cli.app import app; app(['sweep', 'study.toml', '--out', '{}'])"
+JOBS = {
+    "1,000 runs × 256 × 100 variables × 1,000 generations": _LONG,
+    "100,000 runs of 1,000 evaluations, with checkpoint and summary": _MANY,
+    "Command line: 24 functions × 15 instances × 4 algorithms × 10,000 evaluations": _COMMAND.format(
+        "cold"
+    ),
+    "The same into another folder, with compilations cached": _COMMAND.format("warm"),
+}
+
+
+def measure(code: str, folder: str) -> tuple[float, float]:
+    """Seconds and peak megabytes."""
+    report = (
+        "import atexit, resource; atexit.register(lambda: print(resource.getrusage(0).ru_maxrss))"
+    )
+    script = f"{report}\nimport evojax_core as evo\n{code}"
+    environment = os.environ | {"HOME": folder, "XDG_CACHE_HOME": folder}
+    start = time.perf_counter()
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=folder, env=environment, timeout=TIMEOUT
+    )
+    return time.perf_counter() - start, int(printed.split()[-1]) / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
+
+
+if __name__ == "__main__":
+    print("| Job | Seconds | Peak MB |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "study.toml").write_text(STUDY)
+        for name, code in JOBS.items():
+            seconds, megabytes = measure(code, folder)
+            print(f"| {name} | {seconds:.0f} | {megabytes:,.0f} |", flush=True)
