@@ -25,9 +25,7 @@ _COMMAND = "from evojax_core.cli.app import app; app(['sweep', 'study.toml', '--
 JOBS = {
     "1,000 runs × 256 × 100 variables × 1,000 generations": _LONG,
     "100,000 runs of 1,000 evaluations, with checkpoint and summary": _MANY,
-    "Command line: 24 functions × 15 instances × 4 algorithms × 10,000 evaluations": _COMMAND.format(
-        "cold"
-    ),
+    "Command line: 360 problems × 4 algorithms × 10,000 evaluations": _COMMAND.format("cold"),
     "The same into another folder, with compilations cached": _COMMAND.format("warm"),
 }
 

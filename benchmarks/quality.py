@@ -59,9 +59,8 @@ def against_pycma(pool):
         erts = [expected_running_time(*side[function - 1].T[[2, 1]]) for side in (ours, theirs)]
         print(f"| f{function}, ERT | {erts[0]:,.0f} | {erts[1]:,.0f} | {erts[0] / erts[1]:.2f} |")
     shares = [(side[..., :1] <= USUAL_ERRORS).mean() for side in (ours, theirs)]
-    print(
-        f"| All 24, targets reached | {shares[0]:.1%} | {shares[1]:.1%} | {shares[0] / shares[1]:.2f} |"
-    )
+    ours, theirs = shares
+    print(f"| All 24, targets reached | {ours:.1%} | {theirs:.1%} | {ours / theirs:.2f} |")
 
 
 if __name__ == "__main__":

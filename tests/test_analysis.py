@@ -147,7 +147,8 @@ def refuse(*arguments, **keywords):
 socket.socket.connect = socket.getaddrinfo = urllib.request.urlopen = refuse
 import cocopp
 sets = cocopp.pproc.DataSetList(sys.argv[1])
-print(json.dumps({s.funcId: [s.dim, s.instancenumbers, [float(e) for e in s.detERT([1, 1e-3, 1e-8])]] for s in sets}))
+read = {s.funcId: [s.dim, s.instancenumbers, list(s.detERT([1, 1e-3, 1e-8]))] for s in sets}
+print(json.dumps(read))
 """
 
 

@@ -348,3 +348,12 @@ def test_repr_plot_and_progress(capsys):
     assert (ax.get_yscale(), len(ax.collections)) == ("log", 1)
     evo.run(SMALL, SPHERE, generations=60, runs=5)
     assert capsys.readouterr().err == ""
+
+
+def test_an_operator_that_reads_a_changed_number_is_compiled_again():
+    def to_the_level(key, x):
+        return jnp.full_like(x, level)
+
+    for level in (1.0, 2.0):
+        result = evo.run(evo.GA(mutation=to_the_level, elites=0), SPHERE, generations=2)
+        assert (result.population.solutions == level).all()

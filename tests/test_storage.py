@@ -204,8 +204,9 @@ from evojax_core.experiment.storage import checkpoint
 checkpoint.SAVE_SECONDS = 0.05
 jax.config.update("jax_compilation_cache_dir", sys.argv[2])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-problems = [evo.problems.rastrigin(30), evo.Problem(lambda x: abs(x).sum(), evo.Real(-9, 9, 30), optimum=0)]
-evo.sweep(evo.grid(evo.DE, weight=[0.4, 0.6]), problems, generations=2500, tolerance=1e-3, runs=30, checkpoint=sys.argv[1])
+own = evo.Problem(lambda x: abs(x).sum(), evo.Real(-9, 9, 30), optimum=0)
+cells = evo.grid(evo.DE, weight=[0.4, 0.6]), [evo.problems.rastrigin(30), own]
+evo.sweep(*cells, generations=2500, tolerance=1e-3, runs=30, checkpoint=sys.argv[1])
 """
 
 

@@ -117,7 +117,7 @@ class Algorithm(Part):
         return self
 
 
-def require(algorithm: Algorithm, space: Space, kind: type[Space]) -> None:
+def require(algorithm: Algorithm, space: Space, kind: type) -> None:
     """Refuse a space that is not `Continuous` or not `Numeric`, whichever `kind` is."""
     if not isinstance(space, kind):
         names = "Real and Weights" if kind is Continuous else "Real, Integer and Weights"

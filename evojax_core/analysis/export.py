@@ -106,7 +106,7 @@ def _folders(cells: list[Trials], root: Path) -> Iterator[tuple[Path, list[Trial
 
 
 def _traces(cells: list[Trials]) -> Iterator[tuple[Trials, Trace]]:
-    """Each run that has a value. Both formats begin a run at evaluation 1, and end it at its last."""
+    """Each run that has a value. Both formats list a run's first evaluation and its last."""
     for cell in cells:
         result = cell.result
         for run in np.flatnonzero(result.best.found):

@@ -21,7 +21,7 @@ T = TypeVar("T")
 # Okabe and Ito's colours. Seven of them against four dashes give 28 different lines.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
-_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+_STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 _PANEL_COLUMNS = 4
 _CURVE_POINTS = 200
 
@@ -111,7 +111,7 @@ def heatmap(scores: pd.DataFrame, title: str, *, ax: Axes | None = None) -> Axes
     image = ax.imshow(values, cmap="viridis", norm="log" if wide else None, aspect="auto")
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            colour = "white" if image.norm(value) < 0.6 else "black"
+            colour = "white" if np.asarray(image.norm(value)) < 0.6 else "black"
             ax.text(column, row, f"{value:.3g}", color=colour, ha="center", va="center")
     ax.set_xticks(range(values.shape[1]), map(_text, scores.columns))
     ax.set_yticks(range(values.shape[0]), map(_text, scores.index))

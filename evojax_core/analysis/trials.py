@@ -34,12 +34,13 @@ class Trials:
         history = self.result.history
         return history.best if history.error is None else history.error
 
-    def curves_at(self, evaluations: np.ndarray) -> np.ndarray:
-        """`curves` at the last record within each number of evaluations, or NaN before the first."""
-        padded = np.column_stack([np.full(len(self.curves), np.nan), self.curves])
-        spent = self.result.history.evaluations
-        columns = np.stack([(spent <= limit).sum(axis=1) for limit in evaluations], axis=1)
-        return np.take_along_axis(padded, columns, axis=1)
+    def curves_at(self, budgets: np.ndarray) -> np.ndarray:
+        """`curves` at the last record or milestone within each budget, or NaN before the first."""
+        history, milestones = self.result.history, self.result.milestones
+        curves = _latest(history.evaluations, self.curves, budgets)
+        if milestones is None:
+            return curves
+        return np.fmin(curves, _latest(milestones.evaluations, milestones.errors, budgets))
 
     def losses(self, evaluations: int | None) -> np.ndarray:
         """What each run is ranked by at a budget; lower is better.
@@ -67,10 +68,16 @@ class Trials:
         if not kept.any():
             nearest = milestones.levels[np.argmin(np.abs(milestones.levels - error))]
             raise ValueError(
-                f"Hitting times were not kept for the error {error:g}; the nearest is {nearest:.4g}. "
+                f"No hitting times were kept for {error:g}; the nearest is {nearest:.4g}. "
                 "To keep others, pass errors= to the sweep."
             )
         return milestones.evaluations[:, kept.argmax()]
+
+
+def _latest(spent: np.ndarray, values: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+    padded = np.column_stack([np.full(len(values), np.nan), values])
+    columns = np.stack([(spent <= budget).sum(axis=1) for budget in budgets], axis=1)
+    return np.take_along_axis(padded, columns, axis=1)
 
 
 def grouped(cells: Iterable[Trials], key: Callable[[Trials], K]) -> dict[K, list[Trials]]:

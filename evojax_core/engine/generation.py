@@ -107,6 +107,11 @@ class Search(eqx.Module):
             demand += jnp.where(run.books.generation > 0, jnp.int32(survivors), 0)
         return demand + int(objective.noise is not None)
 
+    def mean(self, run: Run) -> Genomes | None:
+        space = self.objective.space
+        mean = self.now(run.books).mean(space, run.memory)
+        return None if mean is None else space.repair(mean)
+
     def converged(self, run: Run) -> Array | None:
         return self.now(run.books).converged(self.objective.space, run.memory)
 
@@ -129,11 +134,13 @@ class Search(eqx.Module):
         self, genomes: Genomes, used: Array, books: Books, keys: Array, batch: int
     ) -> tuple[Population, Books]:
         def costs_of(rows: slice, batch: int) -> Array:
-            return self.objective.costs(take(genomes, rows), keys[1], books.generation + 1, batch)
+            return self.objective.costs(
+                take(genomes, rows), used, keys[1], books.generation + 1, batch
+            )
 
         size = length(genomes)
         usual = self.algorithm.usually_wanted if batch == _CANDIDATES else None
-        if usual is None or 2 * usual > size:
+        if usual is None or 2 * usual > size or self.objective.oracle is not None:
             costs = costs_of(slice(None), batch)
         else:
             # A steady-state method wants most rows only in its first generation.

@@ -87,9 +87,7 @@ def run_chunk(
 
     @for_each_run
     def mean_of(search: Search, limits: Limits, run: Run) -> Any:
-        space = search.objective.space
-        mean = search.now(run.books).mean(space, run.memory)
-        return None if mean is None else space.repair(mean)
+        return search.mean(run)
 
     @for_each_run
     def own_rules(search: Search, limits: Limits, run: Run) -> Any:

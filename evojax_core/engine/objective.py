@@ -1,6 +1,7 @@
 """A problem as the engine uses it: costs for a batch of genomes."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -24,6 +25,24 @@ class Variant(NamedTuple):
     slots: tuple[int, ...]
 
 
+class Question(eqx.Module):
+    """A batch for the host to score, of which only the first `used` count."""
+
+    genomes: Genomes
+    used: Any
+    # The words of each row's key.
+    keys: Any
+    generation: Any
+
+    @property
+    def size(self) -> int:
+        return length(self.genomes)
+
+
+def _no_answers(question: Question) -> Array:
+    return jnp.zeros(question.size, np.float64)
+
+
 class Objective(eqx.Module):
     """Scores genomes.
 
@@ -43,12 +62,17 @@ class Objective(eqx.Module):
     timed: bool = eqx.field(static=True)
     reevaluate: bool = eqx.field(static=True)
     encoded: bool = eqx.field(static=True)
+    # For a host function, what stands in for it while a generation is traced.
+    oracle: Callable[[Question], Array] | None = eqx.field(static=True)
 
     @staticmethod
     def of(problem: Problem, traced: Traced | None = None, *, live: bool = False) -> "Objective":
         """With `live`, the function is traced where it is used, as a user's shard_map needs."""
-        program, data = trace(problem, {} if traced is None else traced)
-        variant = Variant(program, tuple(range(len(data))))
+        variant, cost_type = Variant(None, ()), np.dtype(np.float64)
+        data: list[Any] = []
+        if not problem.host:
+            program, data = trace(problem, {} if traced is None else traced)
+            variant, cost_type = Variant(program, tuple(range(len(data)))), program.cost_type
         if live:
             variant, data = Variant(lambda _, *inputs: cost_of(problem, *inputs), ()), []
         return Objective(
@@ -58,11 +82,12 @@ class Objective(eqx.Module):
             sign=np.int32(-1 if problem.maximize else 1),
             offset=problem.offset,
             variants=(variant,),
-            cost_type=program.cost_type,
+            cost_type=cost_type,
             noise=problem.noise,
             timed=problem.timed,
             reevaluate=problem.reevaluate,
             encoded=problem.encoded,
+            oracle=_no_answers if problem.host else None,
         )
 
     @property
@@ -70,10 +95,15 @@ class Objective(eqx.Module):
         """Whether a solution's cost can differ from one generation to the next."""
         return self.timed or self.noise is not None
 
-    def costs(self, genomes: Genomes, key: Array, generation: Array, batch: int) -> Array:
+    def costs(
+        self, genomes: Genomes, used: Array, key: Array, generation: Array, batch: int
+    ) -> Array:
         """The costs of `genomes`. Each `batch` of a generation has its own independent noise."""
         independent = self.noise == "independent"
         keys = random.split(key, length(genomes), stream=batch) if independent else key
+        if self.oracle is not None:
+            words = jnp.broadcast_to(jax.random.key_data(keys), (length(genomes), 2))
+            return self.oracle(Question(genomes, used, words, generation))
 
         def evaluate(variant: Variant) -> Array:
             data = [self.data[slot] for slot in variant.slots]

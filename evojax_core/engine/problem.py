@@ -24,6 +24,8 @@ class Problem(eqx.Module):
         space: The solutions.
         maximize: Whether higher values are better.
         args: Data for `fn`. Arrays and floats are traced; ints and other objects are static.
+        host: Whether `fn` is plain Python, to be called one solution at a time with NumPy
+            arrays and Python values. Its values are ranked in float64.
         noise: "independent" passes `key=`, one a candidate; "shared" passes one a generation.
         timed: Whether to pass `generation=`, which is 1 for the first population.
         reevaluate: Whether survivors are scored again in each generation of a noisy or timed
@@ -32,6 +34,8 @@ class Problem(eqx.Module):
         offset: A constant added to `fn` in float64 on the host, so that it costs no precision.
         x64: Whether `fn` needs JAX's 64-bit types. A float64 space implies it.
         encoded: Pass `fn` the genome itself, such as the packed uint32 words of `Bits`.
+        version: For a host function, any text to change when something that it calls or reads
+            has changed, so that a checkpoint made before is refused.
         name: The name in tables and plots; by default the function's.
         labels: More columns for a sweep's table. Problems with the same "family" label are
             instances of one, and their runs are pooled in statistics.
@@ -43,6 +47,8 @@ class Problem(eqx.Module):
     optimal_solution: Any
     offset: float | None
     maximize: bool = eqx.field(static=True)
+    host: bool = eqx.field(static=True)
+    version: str | None = eqx.field(static=True)
     noise: str | None = eqx.field(static=True)
     timed: bool = eqx.field(static=True)
     reevaluate: bool = eqx.field(static=True)
@@ -58,6 +64,7 @@ class Problem(eqx.Module):
         *,
         maximize: bool = False,
         args: tuple[Any, ...] = (),
+        host: bool = False,
         noise: str | None = None,
         timed: bool = False,
         reevaluate: bool = True,
@@ -66,6 +73,7 @@ class Problem(eqx.Module):
         offset: float | None = None,
         x64: bool = False,
         encoded: bool = False,
+        version: str | int | None = None,
         name: str | None = None,
         labels: Mapping[str, str | int | float] | None = None,
     ) -> None:
@@ -87,7 +95,8 @@ class Problem(eqx.Module):
         self.offset = None if offset is None else float(offset)
         self.maximize, self.noise, self.timed = bool(maximize), noise, bool(timed)
         self.reevaluate, self.encoded = bool(reevaluate), bool(encoded)
-        self.x64 = bool(x64 or space.x64 or any(map(_overflows_int32, self.call.arrays)))
+        self.host, self.version = bool(host), None if version is None else str(version)
+        self.x64 = bool(x64 or host or space.x64 or any(map(_overflows_int32, self.call.arrays)))
         self.name = describe(getattr(fn, "func", fn)) if name is None else str(name)
 
     @property
@@ -122,11 +131,23 @@ class Problem(eqx.Module):
             extras["generation"] = generation
         return fn(argument, *args, **extras)
 
+    def number(self, value: Any) -> float:
+        """What a host function returned, as a float."""
+        array = np.asarray(value)
+        if array.size != 1 or array.dtype.kind not in "biuf":
+            raise TypeError(f"The function {self.name} must return one number, not {value!r}.")
+        return float(array.item())
+
     def evaluate(self, solution: Any, *, key: Any = None, generation: int = 1) -> Any:
         """The value of one solution, which may lie outside the bounds.
 
         A noisy problem uses `key`, by default that of seed 0, and a timed one `generation`.
         """
+        if self.host:
+            key = jax.random.key(0) if self.noise and key is None else key
+            return np.float64(
+                self.number(self.score(solution, key, generation)) + (self.offset or 0)
+            )
         with self.precision():
             argument = self.space.read(solution)
             if self.encoded:

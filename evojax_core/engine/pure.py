@@ -80,6 +80,8 @@ def population(algorithm: Algorithm, problem: Problem, state: State) -> Scored:
 
 def _check(algorithm: Algorithm, problem: Problem) -> None:
     check_types(algorithm, problem)
+    if problem.host:
+        raise TypeError(f"{problem.name} is a host function, which cannot be traced. Use evo.run.")
     if problem.x64 and not jax.enable_x64.value:
         raise RuntimeError(
             f"The problem {problem.name} needs 64-bit types, which `init` and `step` cannot switch "

@@ -107,7 +107,8 @@ def _trace(problem: Problem) -> tuple[Program, list[Any]]:
         raise TypeError(
             f"JAX cannot trace the function {problem.name}: {str(cause).splitlines()[0]}\n"
             "It is given abstract arrays, not numbers. Use jax.numpy in place of numpy and math, "
-            "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]."
+            "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]. "
+            "Or keep it as it is, at Python's speed, with Problem(..., host=True)."
         ) from error
     return Program(closed.jaxpr, len(closed.consts)), list(closed.consts)
 

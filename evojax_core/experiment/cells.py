@@ -18,7 +18,13 @@ from evojax_core.engine.stopping import Limits
 from evojax_core.engine.tracing import Traced
 from evojax_core.experiment.budget import Budget, costs_within
 from evojax_core.experiment.facts import Facts, plain_value, settings_of
-from evojax_core.experiment.identity import Identity, identify, identify_problem, key_of
+from evojax_core.experiment.identity import (
+    Identity,
+    identify,
+    identify_problem,
+    key_of,
+    surroundings,
+)
 from evojax_core.kernels.costs import worst
 from evojax_core.settings.schedules import with_budget
 
@@ -37,6 +43,7 @@ class Cell:
     x64: bool
     facts: Facts
     identity: Identity
+    surroundings: str
 
     @functools.cached_property
     def key(self) -> str:
@@ -113,7 +120,15 @@ def _cells_of(
             problem_key=key_of(identity),
         )
         search = Search(fitted, objective, genomes, milestones)
-        return Cell(problem, search, limits, jax.enable_x64.value, facts, method.identity | shared)
+        return Cell(
+            problem,
+            search,
+            limits,
+            jax.enable_x64.value,
+            facts,
+            method.identity | shared,
+            surroundings(method.identity),
+        )
 
     return [cell(method) for method in methods]
 

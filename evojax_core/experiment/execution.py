@@ -105,9 +105,12 @@ def execute(
                 checkpoint.save(scheduler.lock)
 
         try:
-            unfinished = scheduler.run(watch)
-            if checkpoint is not None:
-                checkpoint.save(scheduler.lock)
+            try:
+                unfinished = scheduler.run(watch)
+            finally:
+                # Even if a host function raised an error, what is done is kept.
+                if checkpoint is not None:
+                    checkpoint.save(scheduler.lock)
         except CheckpointError as error:
             error.result = outcome(Stop.INTERRUPTED)
             raise

@@ -18,6 +18,7 @@ from evojax_core.engine.loop import Job
 from evojax_core.engine.objective import Variant
 from evojax_core.engine.tracing import digest
 from evojax_core.experiment.cells import Cell
+from evojax_core.experiment.identity import identify, surroundings
 from evojax_core.experiment.programs import Structure
 from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
@@ -44,7 +45,7 @@ class Group:
 
 def make_groups(cells: list[Cell], recorder: Recorder, device: Any) -> list[Group]:
     def structure(cell: Cell) -> Hashable:
-        return _structure(_job(cell, recorder), cell.x64)
+        return _structure(_job(cell, recorder), cell)
 
     groups = []
     for members in _split(cells, structure):
@@ -66,7 +67,7 @@ def _make_group(cells: list[Cell], recorder: Recorder, device: Any) -> Group:
         return _job(cell, recorder, variants, data, chosen)
 
     leaves = {cell: jax.tree.leaves(job_of(cell)) for cell in cells}
-    structure = _structure(job_of(cells[0]), cells[0].x64)
+    structure = _structure(job_of(cells[0]), cells[0])
     settings = list(zip(*leaves.values(), strict=True))[: -len(slots) - 1]
     batched = (*map(_worth_batching, settings), *(slot.batched for slot in slots), False)
 
@@ -126,10 +127,11 @@ def _job(
     return Job(bare, cell.limits, data, np.int32(chosen), recorder)
 
 
-def _structure(job: Job, x64: bool) -> Structure:
+def _structure(job: Job, cell: Cell) -> Structure:
     leaves, tree = jax.tree.flatten(job)
-    with jax.enable_x64(x64):
-        return Structure(tree, tuple(map(_like, leaves)), x64)
+    around = cell.surroundings + surroundings(identify(job.recorder.metrics, "metrics"))
+    with jax.enable_x64(cell.x64):
+        return Structure(tree, tuple(map(_like, leaves)), cell.x64, around)
 
 
 def _like(leaf: Any) -> jax.ShapeDtypeStruct:

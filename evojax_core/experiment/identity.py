@@ -20,6 +20,8 @@ from evojax_core.settings.schedules import Ramp
 # A text for each thing that matters, by a name that a user would recognise.
 Identity = dict[str, str]
 
+_READS = " reads"
+
 
 def identify(value: Any, name: str) -> Identity:
     """An exact description of an algorithm, a space or any setting, the same in every process."""
@@ -27,7 +29,7 @@ def identify(value: Any, name: str) -> Identity:
         return identify(value.open(), name)
     if isinstance(value, eqx.Module):
         members = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {name: _code(type(value))} | identify(members, name)
+        return _identify_class(type(value), name) | identify(members, name)
     if isinstance(value, list | tuple):
         return identify(dict(enumerate(value)), name)
     if isinstance(value, dict):
@@ -39,18 +41,40 @@ def identify(value: Any, name: str) -> Identity:
     if isinstance(value, functools.partial):
         return identify([value.func, value.args, value.keywords], name)
     if inspect.isfunction(value):
-        return {name: _code(value)} | identify(_captured(value), name)
+        return {name: _code(value)} | identify(_captured(value), name + _READS)
+    if inspect.ismethod(value):
+        return identify([value.__func__, value.__self__], name)
+    if callable(value) and inspect.isfunction(inspect.unwrap(value)):
+        return identify(inspect.unwrap(value), name)
+    if hasattr(value, "__dict__") and not inspect.isclass(value):
+        attributes = {key: item for key, item in vars(value).items() if _is_data(item)}
+        return _identify_class(type(value), name) | identify(attributes, name + _READS)
     return {name: describe(value).split(" at 0x")[0]}
 
 
 def identify_problem(problem: Problem, objective: Objective) -> Identity:
+    if problem.host:
+        # What it reads from around it is left out: that is often a count of calls, or a cache.
+        described = identify(problem.fn, "problem's function") | identify(
+            problem.args, "problem's args"
+        )
+        function = {name: text for name, text in described.items() if _READS not in name}
+        function["problem's version"] = str(problem.version)
+    else:
+        function = {
+            "problem's function": objective.variants[0].program.fingerprint,
+            "problem's args or constants": digest(*objective.data),
+        }
     plain = ("name", "maximize", "noise", "timed", "reevaluate", "optimum", "offset", "x64")
-    return {
-        "problem's function": objective.variants[0].program.fingerprint,
-        "problem's args or constants": digest(*objective.data),
-        **{f"problem's {name}": repr(getattr(problem, name)) for name in plain},
-        **identify(problem.space, "problem's space"),
-    }
+    settings = {f"problem's {name}": repr(getattr(problem, name)) for name in plain}
+    return function | settings | identify(problem.space, "problem's space")
+
+
+def surroundings(*identities: Identity) -> str:
+    """A digest of what users' functions read from around them, which compiling bakes in."""
+    return digest(
+        *(f"{name}{text}" for one in identities for name, text in one.items() if _READS in name)
+    )
 
 
 def horizons(algorithm: Any) -> str:
@@ -71,9 +95,24 @@ def differences(stored: Identity, wanted: Identity) -> list[str]:
     ]
 
 
+def _identify_class(kind: type, name: str) -> Identity:
+    if _is_ours(kind):
+        return {name: kind.__name__}
+    methods = {key: _captured(item) for key, item in vars(kind).items() if inspect.isfunction(item)}
+    return {name: _code(kind)} | identify(methods, name + _READS)
+
+
+def _is_ours(thing: Any) -> bool:
+    return thing.__module__.partition(".")[0] == "evojax_core"
+
+
+def _is_data(value: Any) -> bool:
+    return isinstance(value, str) or eqx.is_array_like(value)
+
+
 def _code(thing: Any) -> str:
     """A class's or a function's name, and for a user's own, a digest of its code."""
-    if thing.__module__.partition(".")[0] == "evojax_core":
+    if _is_ours(thing):
         return thing.__name__
     members = vars(thing).values() if inspect.isclass(thing) else [thing]
     codes = [member.__code__ for member in members if inspect.isfunction(member)]
@@ -94,5 +133,6 @@ def _instructions(code: Any) -> str:
 def _captured(function: Any) -> dict[str, Any]:
     """The numbers and arrays that a function reads from around it."""
     around = inspect.getclosurevars(function)
-    values = {**around.globals, **around.nonlocals, **dict(enumerate(function.__defaults__ or ()))}
-    return {key: value for key, value in values.items() if eqx.is_array_like(value)}
+    defaults = {f"default {i}": value for i, value in enumerate(function.__defaults__ or ())}
+    values = {**around.globals, **around.nonlocals, **defaults}
+    return {key: value for key, value in values.items() if _is_data(value)}

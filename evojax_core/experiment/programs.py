@@ -30,6 +30,8 @@ class Structure(NamedTuple):
     # For each leaf, its shape and dtype in one run.
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     x64: bool
+    # A digest of the numbers that users' operators and metrics read from around them.
+    surroundings: str
 
     def at_stage(self, stage: int) -> "Structure":
         job = dataclasses.replace(self.tree.unflatten(self.leaves), stage=stage)
@@ -46,16 +48,28 @@ class Layout:
             search = job.search
             run = search.begin(key)
             self.record_type = job.recorder.record_type(search, run)
-            return run, search.now(run.books).mean(search.objective.space, run.memory)
+            return run, search.mean(run)
 
         with jax.enable_x64(structure.x64):
             run, mean = jax.eval_shape(begin, job, jax.ShapeDtypeStruct((2,), np.uint32))
         words = self.record_type.itemsize // 4
         history = jax.ShapeDtypeStruct((job.recorder.slots + 1, words), np.uint32)
         self.progress: Any = Progress(run, history, mean, jax.ShapeDtypeStruct((), np.int32))
-        self.typed: list[Any] = jax.tree.leaves(self.progress)
+        self._likes: list[Any] = jax.tree.leaves(self.progress)
         self.tree: Any = jax.tree.structure(self.progress)
-        self.leaves = [jax.eval_shape(plain, leaf) if is_key(leaf) else leaf for leaf in self.typed]
+        self.leaves = [
+            jax.eval_shape(plain, leaf) if is_key(leaf) else leaf for leaf in self._likes
+        ]
+
+    def typed(self, leaves: list[Any]) -> Progress:
+        """The progress that plain arrays stand for. A state may hold keys; NumPy cannot."""
+        return self.tree.unflatten(
+            jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf
+            for leaf, like in zip(leaves, self._likes, strict=True)
+        )
+
+    def flat(self, progress: Progress) -> list[Any]:
+        return [plain(leaf) for leaf in jax.tree.leaves(progress)]
 
 
 class ChunkProgram:
@@ -84,13 +98,9 @@ class ChunkProgram:
         axes = structure.tree.unflatten([0 if varies else None for varies in batched])
 
         def chunk(inputs: list[Any], state: list[Any], present: Any, generations: Any) -> Any:
-            typed = [
-                jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf
-                for leaf, like in zip(state, layout.typed, strict=True)
-            ]
-            job, progress = structure.tree.unflatten(inputs), layout.tree.unflatten(typed)
-            progress, made = run_chunk(job, axes, progress, present, generations)
-            return [plain(leaf) for leaf in jax.tree.leaves(progress)], made
+            job = structure.tree.unflatten(inputs)
+            progress, made = run_chunk(job, axes, layout.typed(state), present, generations)
+            return layout.flat(progress), made
 
         def on_device(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
             shape = (lanes, *like.shape) if varies else like.shape

@@ -30,9 +30,9 @@ class Scheduler:
         self._halted = False
         self._deadline = math.inf
         # One turn for each block's worth of waiting runs.
-        self._turns: collections.deque[tuple[Table, int]] = collections.deque(
-            (table, stage) for table in tables for stage in table.enqueue(np.arange(table.size))
-        )
+        turns = [(t, stage) for t in tables for stage in t.enqueue(np.arange(t.size))]
+        self._turns = collections.deque(turn for turn in turns if not turn[0].on_host)
+        self._host_turns = collections.deque(turn for turn in turns if turn[0].on_host)
         self._busy = 0
 
     def run(self, watch: Callable[[], None]) -> Stop:
@@ -48,8 +48,11 @@ class Scheduler:
                 concurrent.futures.wait(compiling)
                 self._deadline = time.perf_counter() + self._seconds
             working = {pool.submit(self._work) for _ in range(self._workers)}
-            while working:
-                done, working = concurrent.futures.wait(working, _WATCH_SECONDS, "FIRST_EXCEPTION")
+            while working or self._host_turns:
+                if self._host_turns:
+                    self._work_on_host()
+                pause = 0 if self._host_turns else _WATCH_SECONDS
+                done, working = concurrent.futures.wait(working, pause, "FIRST_EXCEPTION")
                 for worker in done:
                     worker.result()
                 watch()
@@ -61,6 +64,27 @@ class Scheduler:
                 self.lock.notify_all()
             pool.shutdown(cancel_futures=True)
         return Stop.SECONDS
+
+    def _work_on_host(self) -> None:
+        """One generation of one run, in the calling thread, since the function may need that."""
+        table, stage = self._host_turns.popleft()
+        block = table.next_block(stage)
+        if self._is_out_of_time(table, block):
+            return
+        state = table.advance_on_host(block)
+
+        def store() -> None:
+            with self.lock:
+                self._host_turns.extend((table, stage) for stage in table.store(block, state))
+
+        # In another thread, Ctrl-C cannot leave a row half written.
+        with concurrent.futures.ThreadPoolExecutor(1) as aside:
+            aside.submit(store).result()
+
+    def _is_out_of_time(self, table: Table, block: Block) -> bool:
+        """However short the time, every run gets its first population."""
+        begun = table.progress.run.books.generation[block.rows].all()
+        return begun and time.perf_counter() >= self._deadline
 
     def _work(self) -> None:
         while True:
@@ -80,10 +104,9 @@ class Scheduler:
                 self.lock.notify_all()
 
     def _advance(self, table: Table, block: Block) -> list[np.ndarray] | None:
-        left = self._deadline - time.perf_counter()
-        # However short the time, every run gets its first population.
-        if left <= 0 and table.progress.run.books.generation[block.rows].all():
+        if self._is_out_of_time(table, block):
             return None
+        left = self._deadline - time.perf_counter()
         program, arguments = table.program(block.stage), table.arguments(block)
         program.compile()
         usual = _CHUNK_SECONDS.get(program.device.platform, _ACCELERATOR_CHUNK_SECONDS)

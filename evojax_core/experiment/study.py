@@ -97,7 +97,7 @@ class Study:
     def ranks(self, evaluations: int | None = None, *, alpha: float = 0.05) -> DataFrame:
         """Each algorithm's mean rank at a fixed budget, with its significant wins and losses.
 
-        The default budget is all of it. A smaller one uses the last record of the history within it.
+        The default is the whole budget. A smaller one uses the last record within it.
         """
         from evojax_core.analysis import comparison
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.grouping import Group, Shelf
+from evojax_core.experiment.hosting import host_program_of
 from evojax_core.experiment.programs import ChunkProgram, layout_of, program_of
 
 # A CPU block's largest array should stay in a core's own cache, with room for a few like it.
@@ -29,6 +30,8 @@ def worker_count(device: Any) -> int:
 def lane_count(group: Group, runs: int, device: Any) -> int:
     """The runs in a block. This never depends on timing, so neither do results."""
     layout, search = layout_of(group.structure), group.shelves[0].cells[0].search
+    if search.objective.oracle is not None:
+        return 1
     run = layout.progress.run
     population = run.population(search.algorithm)
     batch = max(len(population), search.algorithm.usually_wanted or 0)
@@ -92,6 +95,21 @@ class Table:
             ]
         return self._stages[stage]
 
+    @property
+    def on_host(self) -> bool:
+        return self.shelf.cells[0].problem.host
+
+    def advance_on_host(self, block: Block) -> list[np.ndarray]:
+        """A block of one run, a generation later."""
+        (row,), cell = block.rows, block.rows[0] // self.runs
+        pairs = zip(self.shelf.inputs, self.group.batched, strict=True)
+        inputs = [leaf[cell] if own else leaf for leaf, own in pairs]
+        state = [column[row] for column in self.columns(block.stage)]
+        program = host_program_of(self.group.structure.at_stage(block.stage))
+        return [
+            leaf[None] for leaf in program.advance(self.shelf.cells[cell].problem, inputs, state)
+        ]
+
     def program(self, stage: int) -> ChunkProgram:
         if stage not in self._programs:
             structure, lanes = self.group.structure.at_stage(stage), self._lanes_at(stage)
@@ -99,7 +117,7 @@ class Table:
         return self._programs[stage]
 
     def enqueue(self, rows: np.ndarray) -> list[int]:
-        """Queue those of `rows` that have not stopped. Returns a stage for each new block's worth."""
+        """Queue those of `rows` that have not stopped. Returns the stage of each new block."""
         verdicts = self.progress.verdict
         moving = rows[verdicts[rows] == Stop.MOVING]
         if moving.size:
@@ -150,8 +168,8 @@ class Table:
         if stuck.any():
             cell = self.shelf.cells[rows[stuck][0] // self.runs]
             raise ValueError(
-                f"evaluations={int(cell.limits.evaluations)} does not cover the first generation of "
-                f"{cell.facts.algorithm}. Raise it, or use a smaller population."
+                f"evaluations={int(cell.limits.evaluations)} does not cover the first generation "
+                f"of {cell.facts.algorithm}. Raise it, or use a smaller population."
             )
 
     def _lanes_at(self, stage: int) -> int:

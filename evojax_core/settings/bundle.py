@@ -1,6 +1,6 @@
 """Any Python object as a pytree that `jax.jit` accepts."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import equinox as eqx
@@ -22,8 +22,10 @@ class _Fixed:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        hashable = isinstance(value, Hashable)
-        self.identity = (type(value), value if hashable else id(value))
+        try:
+            self.identity: Any = (type(value), hash(value), value)
+        except TypeError:
+            self.identity = id(value)
 
     def __hash__(self) -> int:
         return hash(self.identity)

@@ -56,13 +56,15 @@ class Checkpoint:
     ) -> None:
         self._folder, self._tables, self._common = folder, tables, common
         versions = {name: importlib.metadata.version(name) for name in _RECORDED_PACKAGES}
-        self._call = call | {"versions": versions | {"python": platform.python_version()}}
+        self._call: dict[str, Any] = call | {
+            "versions": versions | {"python": platform.python_version()}
+        }
         self._places = {
             cell.key: (table, index)
             for table in tables
             for index, cell in enumerate(table.shelf.cells)
         }
-        # For each cell, the file that holds each run's latest row; and each file's count of such rows.
+        # For each cell, the file with each run's latest row; and each file's count of such rows.
         self._homes: dict[str, np.ndarray] = {}
         self._needed: dict[int, int] = {}
         self._paths: dict[int, Path] = {}
@@ -178,8 +180,8 @@ class Checkpoint:
             (c.shape[1:], c.dtype) for c in sheet["state"]
         ]:
             raise CheckpointError(
-                f"{self._folder} was written with {call['versions']}, whose {cell.facts.kind} keeps "
-                "another state. evo.load still opens it; resume it with those versions."
+                f"{self._folder} was written with {call['versions']}, whose {cell.facts.kind} "
+                "keeps another state. evo.load still opens it; resume it with those versions."
             )
         for column, values in zip(columns, sheet["state"], strict=True):
             column[rows] = values[portion.rows][kept]

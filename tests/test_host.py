@@ -1,0 +1,106 @@
+"""Problems whose function is plain Python."""
+
+import threading
+
+import jax
+import numpy as np
+import pytest
+
+import evojax_core as evo
+
+BOX = evo.Real(-5, 5, 3)
+SMALL = evo.GA(population_size=30, elites=2)
+
+
+def test_it_gets_ordinary_values_and_exactly_the_calls_reported():
+    calls = []
+
+    def cost(design):
+        calls.append(design)
+        assert threading.current_thread() is threading.main_thread()
+        return [5, 0, 7][design["slot"]] + len(design["wood"]) + float(np.linalg.norm(design["x"]))
+
+    space = evo.Mixed(slot=evo.Integer(0, 2), wood=evo.Categorical(["maple", "oak"]), x=BOX)
+    problem = evo.Problem(cost, space, host=True)
+    start = {"slot": 2, "wood": "maple", "x": [1, 2, 3]}
+    result = evo.run(SMALL, problem, evaluations=1000, runs=2, initial=start)
+    assert len(calls) == result.evaluations.sum() == 2 * (30 + 34 * 28)
+    assert calls[0]["x"].tolist() == start["x"]
+    assert [type(calls[5][name]) for name in ("slot", "wood", "x")] == [int, str, np.ndarray]
+    assert result.best.value.min() == min(map(cost, calls[:]))
+    assert result.best.solution["wood"].tolist() == ["oak", "oak"]
+
+    calls.clear()
+    with pytest.raises(ValueError, match="does not cover"):
+        evo.run(SMALL, problem, evaluations=20, runs=2, initial=start)
+    assert not calls
+
+
+def test_it_follows_the_same_course_as_a_traced_function():
+    host, traced = (
+        evo.run(
+            SMALL,
+            evo.Problem(lambda bits: bits.sum(), evo.Bits(40), maximize=True, host=host),
+            target=38,
+        )
+        for host in (True, False)
+    )
+    np.testing.assert_array_equal(host.population.solutions, traced.population.solutions)
+    assert (host.hitting_time, host.stop_reason) == (traced.hitting_time, "target")
+
+
+def test_values_keep_their_precision_through_restarts():
+    problem = evo.Problem(lambda x: 1e9 + np.sum(x.astype(float) ** 2), BOX, host=True)
+    result = evo.run(evo.CMAES(), problem, evaluations=1500)
+    assert result.best.value - 1e9 < 1e-6
+    assert result.best.value == problem.evaluate(result.best.solution)
+    assert np.diff(result.history.evaluations).max() == 14
+
+
+def test_noise_takes_several_batches_a_generation():
+    keys = []
+
+    def noisy(x, key):
+        keys.append(tuple(jax.random.key_data(key).tolist()))
+        return x @ x + float(jax.random.normal(key))
+
+    result = evo.run(SMALL, evo.Problem(noisy, BOX, host=True, noise="independent"), generations=3)
+    assert len(set(keys)) == len(keys) == result.evaluations == 3 * 31
+
+
+def test_an_error_names_the_candidate_and_the_work_is_kept(tmp_path):
+    calls = []
+
+    def fragile(x):
+        calls.append(x)
+        if len(calls) == 100:
+            raise ZeroDivisionError
+        return x @ x
+
+    problem = evo.Problem(fragile, BOX, host=True)
+    with pytest.raises(ZeroDivisionError, match="fragile, called with array"):
+        evo.run(SMALL, problem, generations=6, checkpoint=tmp_path)
+    assert evo.load(tmp_path).generations == 3
+    resumed = evo.run(SMALL, problem, generations=6, checkpoint=tmp_path)
+    assert len(calls) == 100 + 3 * 28
+    assert resumed.best.value == evo.run(SMALL, problem, generations=6).best.value
+
+
+def test_it_is_identified_by_its_name_code_and_version(tmp_path):
+    def run(function, **options):
+        return evo.run(
+            SMALL,
+            evo.Problem(function, BOX, host=True, **options),
+            generations=1,
+            checkpoint=tmp_path,
+        )
+
+    run(lambda x: x.sum(), version=1)
+    run(lambda x: x.sum(), version=1)
+    for message, function, options in (
+        ("version was 1 and is now 2", lambda x: x.sum(), {"version": 2}),
+        ("function was", lambda x: x.max(), {"version": 1}),
+        ("name was", lambda x: x.sum(), {"version": 1, "name": "other"}),
+    ):
+        with pytest.raises(evo.CheckpointError, match=message):
+            run(function, **options)
