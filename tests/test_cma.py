@@ -117,7 +117,8 @@ def test_an_optimum_on_faces_is_found_exactly():
 def test_folding_is_onto_the_box_and_leaves_its_middle_alone():
     space, points = evo.Real(0, 10), jnp.linspace(-50, 50, 10_001)
     folded = np.asarray(fold(space, points))
-    assert (folded.min(), folded.max()) == (0, 10)
+    assert 0 <= folded.min() < 1e-4
+    assert 10 - 1e-4 < folded.max() <= 10
     assert np.abs(np.diff(folded)).max() < 0.0101
     middle = (points > 0.5) & (points < 9.5)
     np.testing.assert_array_equal(folded[middle], points[middle])

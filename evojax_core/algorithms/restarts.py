@@ -11,16 +11,20 @@ from jax import Array
 from evojax_core.algorithms.protocol import Algorithm, Population
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length, rarely, take
-from evojax_core.kernels.costs import worst
+from evojax_core.kernels.costs import excess, worst
 from evojax_core.settings import Number, choice, count, part, positive
 from evojax_core.spaces import Genomes, Space
 
 _MOST_DOUBLINGS = 9
 _USUAL_PATIENCE = 100
+# An attempt is outclassed once it trails an earlier one by this many times its own spread of costs.
+_OUTCLASSED = 1e5
 
 
 class _Attempt(eqx.Module):
+    # The best cost of this attempt, and of any.
     best: Array
+    record: Array
     # Generations since `best` improved, and candidates since the attempt began.
     idle: Array
     spent: Array
@@ -49,6 +53,8 @@ class Restarting(eqx.Module):
 
 class Restarts(Algorithm):
     """Run `algorithm` until it converges or stalls, then again from a new random start.
+
+    An attempt also ends once it is only polishing a result far worse than an earlier one's.
 
     Args:
         patience: The generations without improvement that end an attempt. By default the
@@ -94,7 +100,7 @@ class Restarts(Algorithm):
             blank = Population(space.repair(space.blank(batch)), jnp.full(batch, nothing))
             shown = self._shown(inner, blank)
         return Restarting(
-            inner, _Attempt(nothing, zero, zero, jnp.array(False)), regimes, shown, batch
+            inner, _Attempt(nothing, nothing, zero, zero, jnp.array(False)), regimes, shown, batch
         )
 
     def ask(self, space: Space, state: Restarting, key: Array) -> tuple[Genomes, Restarting]:
@@ -126,7 +132,9 @@ class Restarts(Algorithm):
             )
             over = stalled if over is None else over | stalled
         over |= (regimes.narrowing < 1) & (spent >= regimes.allowance)
-        attempt = _Attempt(jnp.where(improved, lowest, before.best), idle, spent, over)
+        best, spread = jnp.where(improved, lowest, before.best), excess(scored.costs.max(), lowest)
+        over |= (spread > 0) & (excess(best, before.record) / _OUTCLASSED > spread)
+        attempt = _Attempt(best, jnp.minimum(best, before.record), idle, spent, over)
         if not self.growth:
             return Restarting(inner, attempt, regimes, None, pending.batch)
         regimes = rarely(over, lambda old: self._next_regime(old, spent, regime_key), regimes)

@@ -1,7 +1,7 @@
 """A smooth map from all of space onto a box, so that a Gaussian can search it unharmed.
 
-Clipping would make the outside a plateau, and bias the covariance. Here the inner nine tenths
-of each range map to themselves, the rest bends quadratically to meet the bound with zero slope,
+Clipping would make the outside a plateau, and bias the covariance. Here all but the ends
+of each range map to themselves, the ends bend quadratically to meet the bound with zero slope,
 and beyond that the box is mirrored. An optimum on a face becomes an ordinary smooth minimum.
 """
 
@@ -11,7 +11,7 @@ from jax import Array
 
 from evojax_core.spaces import Continuous
 
-_MARGIN = 0.2
+_MARGIN = 0.05
 
 
 def mirror(space: Continuous, points: Array) -> tuple[Array, Array]:

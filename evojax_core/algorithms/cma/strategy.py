@@ -24,6 +24,13 @@ from evojax_core.settings import Number, choice, count, flag, positive
 from evojax_core.spaces import Continuous, Genomes, Space
 
 _MOST_VARIABLES = 10_000
+# The largest standard deviation of a variable, as a share of its range.
+_WIDEST = 0.25
+# A random start lies in this inner share of the box, and its spread is that share's too.
+_INNER = 0.8
+# Steps below these shares of a variable's scale end an attempt.
+_FINEST_OF_ALL = 1e-11
+_FINEST_OF_ANY = 1e-14
 
 
 class Gaussian(eqx.Module):
@@ -95,7 +102,10 @@ class _CovarianceAdapting(Algorithm):
         if len(seeds):
             start = seeds.genomes[0]
         else:
-            start = space.sample(key, 1)[0] if space.start is None else space.start
+            start = space.start
+        if start is None:
+            centre = space.low / 2 + space.high / 2
+            start = centre + _INNER * (space.sample(key, 1)[0] - centre)
         mean = unfold(space, jnp.broadcast_to(start, space.size))
         return Gaussian(
             mean,
@@ -130,8 +140,6 @@ class _CovarianceAdapting(Algorithm):
         pull = jnp.maximum(weights, 0)[:, None]
         step, normal = column_sums(pull * steps), column_sums(pull * normals)  # (41)
         mean = old.mean + old.sigma * self._scale(space) * step  # (42)
-        # Left in a mirror image of the box, the mean could not resolve an optimum near 0.
-        mean, mirrored = mirror(space, mean)
 
         age = old.age + 1
         sigma_path = _cumulated(old.sigma_path, normal, c.c_sigma, c.mu_eff)  # (43)
@@ -153,7 +161,6 @@ class _CovarianceAdapting(Algorithm):
 
         state = dataclasses.replace(
             old,
-            factor=old.factor * (1 - 2 * mirrored.astype(dtype)),
             mean=mean,
             sigma=sigma,
             change=change,
@@ -179,7 +186,7 @@ class _CovarianceAdapting(Algorithm):
         return state.exhausted | state.stalling.has_stalled(space.size, self.population_size)
 
     def _scale(self, space: Continuous) -> Array:
-        return absolute_scale(self.sigma, space, 1)
+        return absolute_scale(self.sigma, space, _INNER)
 
     def _deviations(self, space: Continuous, state: Gaussian) -> Array:
         """The standard deviation of each variable, for a sigma of 1."""
@@ -188,16 +195,39 @@ class _CovarianceAdapting(Algorithm):
     def _within_limits(self, space: Continuous, state: Gaussian, old_mean: Array) -> Gaussian:
         """Keep the search narrower than its box and its numbers finite, or flag that it is over."""
         numbers, deviations = np.finfo(space.step_dtype), self._deviations(space, state)
-        width = jnp.minimum(space.width, numbers.max)
-        # One variable at a time may outgrow its range, as one that does not matter will.
-        widest = jnp.where(deviations > 0, width / 3 / deviations, 0).max()
         least, most = numbers.tiny / numbers.eps, np.sqrt(numbers.max)
-        sigma = jnp.clip(jnp.minimum(state.sigma, widest), least, most)
-        too_fine = (sigma * deviations <= numbers.eps / 4 * jnp.abs(state.mean)).all()
+        sigma = jnp.clip(state.sigma, least, most)
+        # Steps that wrap around the box many times would be noise.
+        widest = _WIDEST * space.width
+        squeeze = jnp.where(sigma * deviations > widest, widest / (sigma * deviations), 1)
         overflowed = ~jnp.isfinite(state.mean).all()
-        exhausted = state.exhausted | too_fine | overflowed | (sigma == least) | (sigma == most)
-        mean = jnp.where(overflowed, old_mean, state.mean)
-        return dataclasses.replace(state, mean=mean, sigma=sigma, exhausted=exhausted)
+        exhausted = (
+            state.exhausted
+            | self._is_too_fine(space, state)
+            | overflowed
+            | (sigma == least)
+            | (sigma == most)
+        )
+        # Left in a mirror image of the box, the mean could not resolve an optimum near 0.
+        mean, mirrored = mirror(space, jnp.where(overflowed, old_mean, state.mean))
+        return dataclasses.replace(
+            state,
+            mean=mean,
+            sigma=sigma,
+            factor=state.factor * (squeeze * (1 - 2 * mirrored.astype(sigma.dtype))),
+            lengths=state.lengths * squeeze,
+            exhausted=exhausted,
+        )
+
+    def _is_too_fine(self, space: Continuous, state: Gaussian) -> Array:
+        """Whether all steps have become negligible beside the mean, or those in one direction."""
+        size, scale = jnp.abs(state.mean), self._scale(space)
+        unit = jnp.minimum(size, scale)
+        finest = jnp.maximum(np.finfo(size.dtype).eps / 4 * size, _FINEST_OF_ALL * unit)
+        # U is triangular, so its diagonal holds each variable's spread given those before it.
+        spreads = jnp.abs(state.factor if self.diagonal else jnp.diagonal(state.factor))
+        collapsed = state.sigma * scale * spreads < _FINEST_OF_ANY * unit
+        return (state.sigma * self._deviations(space, state) <= finest).all() | collapsed.any()
 
     def _refactored(self, space: Continuous, state: Gaussian) -> Gaussian:
         """The same distribution with M moved into U, and U's size into sigma."""
@@ -232,7 +262,7 @@ class CMAES(_CovarianceAdapting):
 
     Args:
         population_size: By default 4 + ⌊3 ln n⌋.
-        sigma: The first step size, or one a variable. By default a quarter of each range.
+        sigma: The first step size, or one a variable. By default a fifth of each range.
         active: Whether the worse half of a generation shrinks the covariance.
         restarts: What follows convergence. "ipop" and "bipop" start again with a growing
             population (see `Restarts`), "same" with the same one, and None stops the run.
