@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -6,6 +7,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+# Tracing makes many objects that live on, and the collector would keep walking over them.
+gc.set_threshold(100_000, 50, 100)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

@@ -18,12 +18,17 @@ KINDS = [
 LOW, HIGH = np.array([-1, 0, -3e-9, 0.1]), np.array([1, 1e9, 1e-9, 0.7])
 BOX = evo.Real(LOW, HIGH)
 BUDGET = 12_000
+# Growing populations compile once a size, and have tests of their own.
+MAKERS = {
+    evo.Restarts: lambda: evo.Restarts(evo.DE(), patience=30),
+    evo.CMAES: lambda: evo.CMAES(population_size=8),
+    evo.SepCMAES: lambda: evo.SepCMAES(population_size=8),
+}
 
 
 @pytest.fixture(params=KINDS, ids=lambda kind: kind.__name__, scope="module")
 def algorithm(request):
-    kind = request.param
-    return kind(evo.DE(), patience=30) if kind is evo.Restarts else kind()
+    return MAKERS.get(request.param, request.param)()
 
 
 def goal(algorithm):
@@ -53,18 +58,22 @@ def inside(points):
     return ((points >= LOW) & (points <= HIGH)).all()
 
 
-def test_best_is_the_best_ever_evaluated_and_all_points_are_inside(algorithm):
+def test_what_is_evaluated_from_identical_starts(algorithm):
     calls = []
 
     def watched(x):
-        value = bowl(x, 1.2, 0.1, -jnp.inf, 1.0)
-        jax.debug.callback(lambda *call: calls.append(call), x, value)
+        value = bowl(x, jnp.array([1.2, 0.3, 0.3, 0.3]), 0.1, -jnp.inf, 1.0)
+        jax.debug.callback(lambda *call: calls.append(jax.device_get(call)), x, value)
         return value
 
-    result = evo.run(algorithm, evo.Problem(watched, BOX), evaluations=450)
+    start = np.float32(LOW + 0.8 * (HIGH - LOW))
+    result = evo.run(algorithm, evo.Problem(watched, BOX), evaluations=1500, initial=[start] * 230)
     points, values = map(np.array, zip(*calls, strict=True))
+    assert (points[:230] == start).all()
+    assert np.isfinite(values[0])
+    assert 230 <= result.history.evaluations[0] <= result.evaluations <= len(calls)
     assert inside(points)
-    assert result.best.value == values[np.isfinite(values)].min()
+    assert result.best.value == values[np.isfinite(values)].min() < values[0] / 2
     assert (points[values == result.best.value] == result.best.solution).all(axis=1).any()
     assert 0 < result.failures <= np.isinf(values).sum()
 
@@ -87,10 +96,12 @@ def test_an_optimum_in_a_corner_is_approached_from_inside(algorithm):
     assert np.median(result.best.value) < 2 * goal(algorithm)
 
 
-def test_maximising_is_minimising_the_negative(algorithm):
-    down = run(algorithm, on_bowl(), evaluations=1000)
+# Algorithms only ever see costs, so a few stand for all.
+@pytest.mark.parametrize("method", [evo.GA(selection=evo.selection.Roulette()), evo.DE()], ids=repr)
+def test_maximising_is_minimising_the_negative(method):
+    down = run(method, on_bowl(), evaluations=1000)
     problem = evo.Problem(bowl, BOX, args=(0.3, 0.0, np.nan, -1.0), maximize=True)
-    up = run(algorithm, problem, evaluations=1000, target=np.inf)
+    up = run(method, problem, evaluations=1000, target=np.inf)
     np.testing.assert_array_equal(up.best.solution, down.best.solution)
     np.testing.assert_array_equal(up.best.value, -down.best.value)
     np.testing.assert_array_equal(up.history.mean, -down.history.mean)
@@ -147,14 +158,6 @@ def test_new_numbers_do_not_recompile(algorithm, compilations):
     changed = jax.tree.map(lambda setting: setting * 0.9, algorithm)
     run(changed, on_bowl(centre=0.5), evaluations=700, generations=9, seed=3, target=1e-3)
     assert compilations == []
-
-
-def test_identical_starts_are_evaluated_as_given_and_the_search_moves(algorithm):
-    start = np.float32(LOW + 0.9 * (HIGH - LOW))
-    result = evo.run(algorithm, on_bowl(), evaluations=BUDGET, runs=4, initial=[start] * 230)
-    assert (result.history.evaluations[:, 0] >= 230).all()
-    assert (result.history.best[:, 0] <= on_bowl().evaluate(start) * (1 + 1e-6)).all()
-    assert np.median(result.best.value) < 10 * goal(algorithm)
 
 
 def _eventful(x, generation):

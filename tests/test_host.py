@@ -50,7 +50,7 @@ def test_it_follows_the_same_course_as_a_traced_function():
 
 
 def test_values_keep_their_precision_through_restarts():
-    problem = evo.Problem(lambda x: 1e9 + np.sum(x.astype(float) ** 2), BOX, host=True)
+    problem = evo.Problem(lambda x: 1e9 + np.sum(x**2), BOX, host=True)
     result = evo.run(evo.CMAES(), problem, evaluations=1500)
     assert result.best.value - 1e9 < 1e-6
     assert result.best.value == problem.evaluate(result.best.solution)

@@ -357,3 +357,11 @@ def test_an_operator_that_reads_a_changed_number_is_compiled_again():
     for level in (1.0, 2.0):
         result = evo.run(evo.GA(mutation=to_the_level, elites=0), SPHERE, generations=2)
         assert (result.population.solutions == level).all()
+
+
+def test_placeholders_after_a_restart_are_not_scored_as_survivors():
+    centre_is_best = evo.Problem(lambda x, generation: (x * x).sum(), SPHERE.space, timed=True)
+    algorithm = evo.Restarts(evo.DE(population_size=6, weight=0), patience=2)
+    history = evo.run(algorithm, centre_is_best, generations=60).history
+    assert set(np.diff(history.evaluations)) == {6, 12}
+    assert history.best.min() > 0

@@ -159,8 +159,9 @@ class Search(eqx.Module):
         nodes, structure = jax.tree.flatten(pending, is_leaf=_is_population)
         for index, node in enumerate(nodes):
             if _is_population(node) and len(node):
-                stale = books.generation > 0
-                used = jnp.where(stale, jnp.int32(len(node)), 0)
+                # Rows that only hold a place, or have failed, stay as they are.
+                stale = is_valid(node.costs) & (books.generation > 0)
+                used = jnp.where(stale, jnp.arange(1, len(node) + 1, dtype=jnp.int32), 0).max()
                 fresh, books = self._score(node.genomes, used, books, keys, _SURVIVORS + index)
                 nodes[index] = select(stale, fresh, node)
         return jax.tree.unflatten(structure, nodes), books

@@ -25,7 +25,7 @@ class Problem(eqx.Module):
         maximize: Whether higher values are better.
         args: Data for `fn`. Arrays and floats are traced; ints and other objects are static.
         host: Whether `fn` is plain Python, to be called one solution at a time with NumPy
-            arrays and Python values. Its values are ranked in float64.
+            arrays and Python values. Its floats, in and out, are float64.
         noise: "independent" passes `key=`, one a candidate; "shared" passes one a generation.
         timed: Whether to pass `generation=`, which is 1 for the first population.
         reevaluate: Whether survivors are scored again in each generation of a noisy or timed
@@ -126,6 +126,8 @@ class Problem(eqx.Module):
     def score(self, argument: Any, key: Any, generation: Any) -> Any:
         """`fn` of `argument`, with its args and whichever of the others it takes."""
         fn, args = self.call.open()
+        if self.host and not self.encoded:
+            argument = jax.tree.map(_widened, argument)
         extras = {"key": key} if self.noise else {}
         if self.timed:
             extras["generation"] = generation
@@ -162,6 +164,12 @@ class Problem(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Problem({self.name}, {self.space}{', maximize=True' if self.maximize else ''})"
+
+
+def _widened(leaf: Any) -> Any:
+    """float32 as float64. NumPy would otherwise do a host function's arithmetic in float32."""
+    is_narrow = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float32
+    return leaf.astype(np.float64) if is_narrow else leaf
 
 
 def _on_device(leaf: Any) -> Any:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jax
-
 from evojax_core.engine.history import Metric, Recorder
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.budget import Budget
@@ -16,12 +14,13 @@ from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.facts import Facts
 from evojax_core.experiment.grouping import make_groups
 from evojax_core.experiment.identity import identify
+from evojax_core.experiment.placement import default_device, worker_count
 from evojax_core.experiment.progress import ProgressBar
 from evojax_core.experiment.readout import Rows, read_rows
 from evojax_core.experiment.scheduler import Scheduler
 from evojax_core.experiment.seeds import run_keys, whole_seed
 from evojax_core.experiment.storage import CheckpointError
-from evojax_core.experiment.table import Table, worker_count
+from evojax_core.experiment.table import Table
 from evojax_core.settings import whole_number
 
 T = TypeVar("T")
@@ -78,7 +77,7 @@ def execute(
     cells: list[Cell], call: Call, finish: Callable[[list[tuple[Facts, Rows]], Stop], T]
 ) -> T:
     """Run the cells, and give `finish` their rows and the reason for any unfinished runs."""
-    device, keys = _default_device(), run_keys(call.seed, call.runs or 1)
+    device, keys = default_device(), run_keys(call.seed, call.runs or 1)
     tables = [
         Table(group, shelf, keys, device)
         for group in make_groups(cells, call.recorder, device)
@@ -132,10 +131,3 @@ def _resumed(
     checkpoint = Checkpoint(folder, tables, described, common)
     checkpoint.resume()
     return checkpoint
-
-
-def _default_device() -> Any:
-    device = jax.default_device.value
-    if device is None or isinstance(device, str):
-        return jax.local_devices(backend=device)[0]
-    return device

@@ -1,8 +1,11 @@
 """What makes two cells the same, so that stored work is never continued under other settings."""
 
+import contextlib
 import dataclasses
+import dis
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
@@ -132,7 +135,17 @@ def _instructions(code: Any) -> str:
 
 def _captured(function: Any) -> dict[str, Any]:
     """The numbers and arrays that a function reads from around it."""
-    around = inspect.getclosurevars(function)
-    defaults = {f"default {i}": value for i, value in enumerate(function.__defaults__ or ())}
-    values = {**around.globals, **around.nonlocals, **defaults}
-    return {key: value for key, value in values.items() if _is_data(value)}
+    code = function.__code__
+    values = {name: function.__globals__.get(name) for name in _global_names(code)}
+    values |= {f"default {i}": value for i, value in enumerate(function.__defaults__ or ())}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        # A variable that was never assigned has an empty cell.
+        with contextlib.suppress(ValueError):
+            values[name] = cell.cell_contents
+    return {name: value for name, value in values.items() if _is_data(value)}
+
+
+def _global_names(code: Any) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _global_names(inner)

@@ -2,53 +2,15 @@
 
 import collections
 import math
-import os
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.grouping import Group, Shelf
 from evojax_core.experiment.hosting import host_program_of
+from evojax_core.experiment.placement import lane_count
 from evojax_core.experiment.programs import ChunkProgram, layout_of, program_of
-
-# A CPU block's largest array should stay in a core's own cache, with room for a few like it.
-_CPU_BLOCK_BYTES = 1 << 18
-_CPU_MOST_LANES = 512
-# On an accelerator, memory is kept for this many arrays of that size.
-_LIVE_ARRAYS = 16
-
-
-def worker_count(device: Any) -> int:
-    """XLA leaves cores idle on small arrays, so on CPU each core takes blocks of its own."""
-    if device.platform != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def lane_count(group: Group, runs: int, device: Any) -> int:
-    """The runs in a block. This never depends on timing, so neither do results."""
-    layout, search = layout_of(group.structure), group.shelves[0].cells[0].search
-    if search.objective.oracle is not None:
-        return 1
-    run = layout.progress.run
-    population = run.population(search.algorithm)
-    batch = max(len(population), search.algorithm.usually_wanted or 0)
-    genome = _bytes(run.books.best.genomes)
-    widest = max(
-        shelf.cells[0].search.objective.variants[0].program.widest for shelf in group.shelves
-    )
-    footprint = max(batch * max(genome, widest // 4), *map(_bytes, jax.tree.leaves(run)))
-    if device.platform == "cpu":
-        most = min(_CPU_BLOCK_BYTES // footprint, _CPU_MOST_LANES)
-    else:
-        memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
-        most = memory // (_LIVE_ARRAYS * footprint + 2 * _bytes(layout.leaves))
-    largest = runs * max(len(shelf.cells) for shelf in group.shelves)
-    workers = math.ceil(worker_count(device) / len(group.shelves))
-    blocks = workers * math.ceil(largest / max(most, 1) / workers)
-    return math.ceil(largest / blocks)
 
 
 class Block(NamedTuple):
@@ -101,14 +63,11 @@ class Table:
 
     def advance_on_host(self, block: Block) -> list[np.ndarray]:
         """A block of one run, a generation later."""
-        (row,), cell = block.rows, block.rows[0] // self.runs
-        pairs = zip(self.shelf.inputs, self.group.batched, strict=True)
-        inputs = [leaf[cell] if own else leaf for leaf, own in pairs]
-        state = [column[row] for column in self.columns(block.stage)]
+        cell = self.shelf.cells[block.rows[0] // self.runs]
+        inputs, state, _ = self.arguments(block)
+        inputs = [x[0] if own else x for x, own in zip(inputs, self.group.batched, strict=True)]
         program = host_program_of(self.group.structure.at_stage(block.stage))
-        return [
-            leaf[None] for leaf in program.advance(self.shelf.cells[cell].problem, inputs, state)
-        ]
+        return [leaf[None] for leaf in program.advance(cell.problem, inputs, [x[0] for x in state])]
 
     def program(self, stage: int) -> ChunkProgram:
         if stage not in self._programs:
@@ -121,10 +80,8 @@ class Table:
         verdicts = self.progress.verdict
         moving = rows[verdicts[rows] == Stop.MOVING]
         if moving.size:
-            algorithm = self.shelf.cells[0].search.algorithm
-            self.stage[moving] = np.asarray(algorithm.wanted_stage(self.progress.run.memory))[
-                moving
-            ]
+            wanted = self.shelf.cells[0].search.algorithm.wanted_stage(self.progress.run.memory)
+            self.stage[moving] = np.asarray(wanted)[moving]
             verdicts[moving] = Stop.RUNNING
         rows, turns = rows[verdicts[rows] == Stop.RUNNING], []
         for stage in np.unique(self.stage[rows]).tolist():
@@ -161,10 +118,8 @@ class Table:
         return self.enqueue(rows)
 
     def _refuse_if_unaffordable(self, rows: np.ndarray) -> None:
-        progress = self.progress
-        stuck = (progress.verdict[rows] == Stop.EVALUATIONS) & (
-            progress.run.books.generation[rows] == 0
-        )
+        unbegun = self.progress.run.books.generation[rows] == 0
+        stuck = unbegun & (self.progress.verdict[rows] == Stop.EVALUATIONS)
         if stuck.any():
             cell = self.shelf.cells[rows[stuck][0] // self.runs]
             raise ValueError(
@@ -174,7 +129,3 @@ class Table:
 
     def _lanes_at(self, stage: int) -> int:
         return math.ceil(self._lanes / 2**stage)
-
-
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

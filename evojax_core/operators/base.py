@@ -1,14 +1,28 @@
-"""What crossovers and mutations share: fitting a space, and being called on plain solutions."""
+"""What operators share: fitting a space, and being called on plain values and solutions."""
 
+import abc
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+from jax import Array
 
+from evojax_core.kernels.costs import to_costs
 from evojax_core.settings import Part
 from evojax_core.spaces import Bits, Integer, Permutation, Real, Space
 
 _WIDEST_INT32 = 2**29
+
+
+class Choosing(Part):
+    """An operator that picks individuals by their costs."""
+
+    @abc.abstractmethod
+    def choose(self, key: Array, costs: Array, count: int) -> Array:
+        """`count` indices. Lower costs are better, and none is NaN."""
+
+    def __call__(self, key: Array, values: Array, count: int, *, maximize: bool = False) -> Array:
+        return self.choose(key, to_costs(jnp.asarray(values), maximize), count)
 
 
 class Variation(Part):

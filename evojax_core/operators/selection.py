@@ -1,7 +1,5 @@
 """Choosing parents. `selection(key, values, count, maximize=False)` gives their indices."""
 
-import abc
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,7 +7,8 @@ from evojax_core.kernels import random
 from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import excess, float_type, is_valid, to_costs
 from evojax_core.kernels.ordering import argbest, best_first
-from evojax_core.settings import Number, Part, count, number
+from evojax_core.operators.base import Choosing
+from evojax_core.settings import Number, count, number
 
 __all__ = [
     "LinearRank",
@@ -24,15 +23,8 @@ __all__ = [
 ]
 
 
-class Selection(Part):
-    """Subclass this and write `choose` for a selection of your own."""
-
-    @abc.abstractmethod
-    def choose(self, key: Array, costs: Array, count: int) -> Array:
-        """`count` indices in random order. Lower costs are better, and none is NaN."""
-
-    def __call__(self, key: Array, values: Array, count: int, *, maximize: bool = False) -> Array:
-        return self.choose(key, to_costs(jnp.asarray(values), maximize), count)
+class Selection(Choosing):
+    """Picks parents, with repeats and in random order. For one of your own, write `choose`."""
 
 
 class Uniform(Selection):

@@ -1,28 +1,19 @@
 """Choosing who lives on. `survival(key, values, count, maximize=False)` gives their indices."""
 
-import abc
-
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.kernels import random
 from evojax_core.kernels.control import take
-from evojax_core.kernels.costs import to_costs
 from evojax_core.kernels.ordering import best_first
-from evojax_core.settings import Part, count
+from evojax_core.operators.base import Choosing
+from evojax_core.settings import count
 
 __all__ = ["Elitism", "RoundRobin", "Survival"]
 
 
-class Survival(Part):
-    """A way to pick different individuals from a pool."""
-
-    @abc.abstractmethod
-    def choose(self, key: Array, costs: Array, count: int) -> Array:
-        """`count` different indices. Lower costs are better, and none is NaN."""
-
-    def __call__(self, key: Array, values: Array, count: int, *, maximize: bool = False) -> Array:
-        return self.choose(key, to_costs(jnp.asarray(values), maximize), count)
+class Survival(Choosing):
+    """Picks different individuals from a pool."""
 
 
 class Elitism(Survival):

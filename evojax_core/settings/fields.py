@@ -100,7 +100,7 @@ def whole_number(value: Any, name: str, least: int) -> int:
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return math.trunc(cast(float, value))
+    return int(cast(float, value))
 
 
 def count(default: Any, least: int = 1, **options: Any) -> Any:

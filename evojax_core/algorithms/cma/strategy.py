@@ -99,10 +99,7 @@ class _CovarianceAdapting(Algorithm):
         return Restarts(single, growth=growth.get(self.restarts, self.restarts))
 
     def init(self, space: Any, seeds: Population, key: Array) -> Gaussian:
-        if len(seeds):
-            start = seeds.genomes[0]
-        else:
-            start = space.start
+        start = seeds.genomes[0] if len(seeds) else space.start
         if start is None:
             centre = space.low / 2 + space.high / 2
             start = centre + _INNER * (space.sample(key, 1)[0] - centre)

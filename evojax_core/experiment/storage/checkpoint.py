@@ -142,7 +142,8 @@ class Checkpoint:
     def _note(self, path: Path, document: dict[str, Any]) -> None:
         """Record that `path` now holds the latest of its rows."""
         serial = files.number(path)
-        self._paths[serial], self._needed[serial] = path, 0
+        self._paths[serial] = path
+        self._needed[serial] = sum(len(sheet["runs"]) for sheet in document["sheets"])
         for portion in portions(document):
             homes = self._homes.get(portion.key, np.zeros(0, int))
             homes = np.pad(homes, (0, max(portion.runs.max() + 1 - len(homes), 0)))
@@ -151,7 +152,6 @@ class Checkpoint:
                     self._needed[int(old)] -= int(count)
             homes[portion.runs] = serial
             self._homes[portion.key] = homes
-            self._needed[serial] += len(portion.runs)
 
     def _refuse_if_changed(self, stored: dict[str, Any], key: str) -> None:
         if changes := differences(stored["identity"], self._identity(key)):
