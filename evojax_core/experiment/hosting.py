@@ -55,9 +55,9 @@ class HostProgram:
         program, blanks = self._compiled[stage]
         answers = list(blanks)
         for index in range(0 if problem is None else len(answers)):
-            question = jax.device_get(program(inputs, state, answers)[1][index])
+            question = jax.tree.map(np.asarray, program(inputs, state, answers)[1][index])
             answers[index] = _costs(problem, question)
-        return jax.device_get(program(inputs, state, answers)[0])
+        return [np.asarray(leaf) for leaf in program(inputs, state, answers)[0]]
 
     def _compile(
         self, stage: Stage, inputs: list[Any], state: list[Any]
@@ -100,11 +100,12 @@ def _costs(problem: Any, question: Question) -> np.ndarray:
     values = np.full(question.size, np.nan)
     genomes = question.genomes
     solutions = genomes if problem.encoded else problem.space.present(genomes)
+    score, number, generation = problem.score, problem.number, int(question.generation)
     for row in range(int(question.used)):
         solution = jax.tree.map(lambda leaf, row=row: _own_copy(leaf, row), solutions)
         key = jax.random.wrap_key_data(question.keys[row]) if problem.noise else None
         try:
-            values[row] = problem.number(problem.score(solution, key, int(question.generation)))
+            values[row] = number(score(solution, key, generation))
         except Exception as error:
             error.add_note(f"This came from {problem.name}, called with {solution!r}.")
             raise

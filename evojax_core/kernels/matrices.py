@@ -19,8 +19,10 @@ def outer_sum(first: Array, second: Array) -> Array:
 
 
 def column_sums(matrix: Array) -> Array:
-    """The sum over the first axis, which for a few rows fuses with whatever makes them."""
-    return sum(matrix[1:], matrix[0]) if len(matrix) <= _MOST_TERMS else matrix.sum(axis=0)
+    """The sum over the first axis. XLA's own reduction of long rows is far slower."""
+    if len(matrix) <= _MOST_TERMS:
+        return sum(matrix[1:], matrix[0])
+    return jnp.matmul(jnp.ones(len(matrix), matrix.dtype), matrix, precision="highest")
 
 
 def cholesky(matrix: Array, vector: Array) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from jax import Array
 
 from evojax_core.kernels import bits, random
 from evojax_core.kernels.control import take
+from evojax_core.kernels.matrices import column_sums
 from evojax_core.operators.crossover.base import Crossover
 from evojax_core.spaces import BitString, Genomes, Numeric, Sequence
 
@@ -37,11 +38,13 @@ class GlobalIntermediate(Crossover):
     def offspring(
         self, key: Array, genomes: Genomes, steps: Any, pairs: Array, space: Any
     ) -> tuple[Genomes, Any]:
-        centroid = space.move(genomes[0], space.offset(genomes[0], genomes).mean(axis=0))
+        centroid = space.move(
+            genomes[0], column_sums(space.offset(genomes[0], genomes)) / len(genomes)
+        )
         return jnp.broadcast_to(centroid, (*pairs.shape, space.size)), _mean_steps(steps, pairs)
 
 
 def _mean_steps(steps: Any, pairs: Array) -> Any:
     return jax.tree.map(
-        lambda s: jnp.broadcast_to(s.mean(axis=0), pairs.shape + s.shape[1:]), steps
+        lambda s: jnp.broadcast_to(column_sums(s) / len(s), pairs.shape + s.shape[1:]), steps
     )

@@ -9,6 +9,7 @@ from jax import Array
 
 from evojax_core.kernels import random
 from evojax_core.kernels.elementary import exp32
+from evojax_core.kernels.matrices import column_sums
 from evojax_core.operators.mutation.base import Mutation
 from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.settings import Number, choice, flag, number, positive
@@ -57,7 +58,7 @@ class SelfAdaptive(Mutation):
         ), steps
 
     def step_size(self, space: Any, steps: Any) -> Array:
-        return (absolute_scale(self.sigma, space) * steps.mean(axis=0)).mean()
+        return (absolute_scale(self.sigma, space) * column_sums(steps)).mean() / len(steps)
 
     def _factors(self, key: Array, steps: Array, genes: int) -> Array:
         default = 1 / math.sqrt(2 * math.sqrt(genes) if self.per_variable else genes)
