@@ -365,3 +365,13 @@ def test_placeholders_after_a_restart_are_not_scored_as_survivors():
     history = evo.run(algorithm, centre_is_best, generations=60).history
     assert set(np.diff(history.evaluations)) == {6, 12}
     assert history.best.min() > 0
+
+
+def test_constants_inside_a_nested_jit_are_part_of_the_program():
+    for centre in (1.0, 2.0):
+        table = jnp.full(3, centre)
+        branches = [jax.jit(lambda x, table=table: ((x - table) ** 2).sum()), jnp.sum]
+        problem = evo.Problem(lambda x, b=branches: jax.lax.cond(x[0] < 9, *b, x), SPHERE.space)
+        np.testing.assert_allclose(
+            evo.run(SMALL, problem, generations=100).best.solution, centre, atol=0.01
+        )

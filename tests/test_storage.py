@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -196,6 +197,17 @@ def test_loading_says_what_is_wrong(tmp_path):
     files.write(tmp_path, 1, {"format": 99})
     with pytest.raises(evo.CheckpointError, match=r"format 99.*newer"):
         evo.load(tmp_path)
+
+
+def test_format_1_keeps_opening():
+    study = evo.load(Path(__file__).parent / "data" / "format-1")
+    table = study.to_dataframe()
+    assert table["best_value"].tolist() == [10, 9, 9, 8]
+    assert table["mutation.rate"].tolist() == [0.1, 0.1, 0.3, 0.3]
+    result = study["GA(rate=0.1)", "onemax(12)"]
+    assert result.history.best.tolist() == [[8, 8, 8, 10, 10, 10], [7, 7, 7, 8, 8, 9]]
+    assert result.best.solution.sum(axis=1).tolist() == [10, 9]
+    np.testing.assert_equal(result.milestones.evaluations, [[1, 4, 11], [1, 13, np.nan]])
 
 
 SWEEP = """

@@ -137,17 +137,15 @@ def cost_of(problem: Problem, argument: Any, key: Array, generation: Array) -> A
     return to_costs(array.reshape(()), problem.maximize)
 
 
-def _contents(item: Any) -> Iterator[Any]:
-    """Every jaxpr and constant within `item`. A printed jaxpr leaves out the values of arrays."""
-    if isinstance(item, core.ClosedJaxpr):
-        yield from item.consts
-        item = item.jaxpr
-    if isinstance(item, core.Jaxpr):
-        yield item
-        for equation in item.eqns:
-            yield from (atom.val for atom in equation.invars if isinstance(atom, core.Literal))
-            yield from _contents(list(equation.params.values()))
-        yield from (atom.val for atom in item.outvars if isinstance(atom, core.Literal))
-    elif isinstance(item, list | tuple):
-        for member in item:
-            yield from _contents(member)
+def _contents(jaxpr: Any) -> Iterator[Any]:
+    """A jaxpr, and every jaxpr and constant within. Printing leaves out the values of arrays."""
+    yield jaxpr
+    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    yield from (atom.val for atom in atoms if isinstance(atom, core.Literal))
+    for equation in jaxpr.eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if isinstance(inner, core.ClosedJaxpr):
+                yield from inner.consts
+                yield from _contents(inner.jaxpr)
+            elif isinstance(inner, core.Jaxpr):
+                yield from _contents(inner)

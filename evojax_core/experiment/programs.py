@@ -93,7 +93,6 @@ class ChunkProgram:
                 self._lower(*self._shapes)
 
     def _lower(self, structure: Structure, batched: tuple[bool, ...], lanes: int) -> None:
-        device = self.device
         layout = layout_of(structure)
         axes = structure.tree.unflatten([0 if varies else None for varies in batched])
 
@@ -102,17 +101,16 @@ class ChunkProgram:
             progress, made = run_chunk(job, axes, layout.typed(state), present, generations)
             return layout.flat(progress), made
 
-        def on_device(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
+        def like_input(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
             shape = (lanes, *like.shape) if varies else like.shape
-            sharding = jax.sharding.SingleDeviceSharding(device)
-            return jax.ShapeDtypeStruct(shape, like.dtype, sharding=sharding)
+            return jax.ShapeDtypeStruct(shape, like.dtype)
 
-        with jax.enable_x64(self.x64):
+        with jax.enable_x64(self.x64), jax.default_device(self.device):
             self._lowered = jax.jit(chunk).lower(
-                list(map(on_device, structure.leaves, batched)),
-                list(map(on_device, layout.leaves)),
-                on_device(np.bool(True)),
-                on_device(np.int32(1), varies=False),
+                list(map(like_input, structure.leaves, batched)),
+                list(map(like_input, layout.leaves)),
+                like_input(np.bool(True)),
+                like_input(np.int32(1), varies=False),
             )
         calls = set(re.findall(r"custom_call @([\w.$]+)", self._lowered.as_text()))
         self._turn = _FOREIGN_CALLS if calls - _HARMLESS_CALLS else contextlib.nullcontext()
