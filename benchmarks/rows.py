@@ -121,16 +121,4 @@ ROWS = [
         cold=True,
         scales=False,
     ),
-    Row(
-        "bbob-long",
-        "Cold BBOB sweep, 30,000 evaluations",
-        15,
-        40,
-        10,
-        _SWEEPS,
-        5,
-        generations=750,
-        cold=True,
-        scales=False,
-    ),
 ]

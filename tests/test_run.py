@@ -1,6 +1,7 @@
 """What the engine guarantees by itself, shown on a few algorithms."""
 
 import _thread
+import signal
 import subprocess
 import sys
 import threading
@@ -51,7 +52,10 @@ def test_seconds_are_shared_among_all_runs():
     assert (evo.run(evo.GA(), problems.sphere(100), seconds=0, runs=60).generations == 1).all()
 
 
-def test_ctrl_c_keeps_the_result_so_far(monkeypatch):
+def test_ctrl_c_keeps_the_result_so_far(monkeypatch, request):
+    # A process started in the background ignores the signal unless it asks for it.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     store, chunks = table.Table.store, []
 
     def store_then_interrupt(*arguments):
@@ -62,7 +66,7 @@ def test_ctrl_c_keeps_the_result_so_far(monkeypatch):
         return turns
 
     monkeypatch.setattr(table.Table, "store", store_then_interrupt)
-    result = evo.run(SMALL, SPHERE, generations=10**9)
+    result = evo.run(SMALL, SPHERE, seconds=60)
     monkeypatch.undo()
     assert result.stop_reason == "interrupted"
     assert not [thread for thread in threading.enumerate() if "evojax" in thread.name]
