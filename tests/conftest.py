@@ -1,11 +1,19 @@
 import gc
+import importlib.metadata
 import os
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Tests mostly compile, which these flags nearly halve. The newest JAX is tested as it comes.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    )
 
 import jax
 import pytest
 from hypothesis import settings
+
+from evojax_core.experiment import programs
 
 # Tracing makes many objects that live on, and the collector would keep walking over them.
 gc.set_threshold(100_000, 50, 100)
@@ -29,6 +37,20 @@ def compilations():
     """The names of the programs that XLA compiles during a test."""
     _compilations.clear()
     return _compilations
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """For each chunk that is run: its generations, and which lanes hold a run."""
+    call, made = programs.ChunkProgram.__call__, []
+
+    def counted(self, inputs, state, present, generations):
+        state, count = call(self, inputs, state, present, generations)
+        made.append((count, present))
+        return state, count
+
+    monkeypatch.setattr(programs.ChunkProgram, "__call__", counted)
+    return made
 
 
 @pytest.fixture

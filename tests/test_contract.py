@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 import evojax_core as evo
+from evojax_core.experiment import execution
+from evojax_core.experiment.arranging import make_tables
 
 KINDS = [
     kind
@@ -18,11 +21,57 @@ KINDS = [
 LOW, HIGH = np.array([-1, 0, -3e-9, 0.1]), np.array([1, 1e9, 1e-9, 0.7])
 BOX = evo.Real(LOW, HIGH)
 BUDGET = 12_000
-# Growing populations compile once a size, and have tests of their own.
+# Growing populations compile once a size, and 2-opt's cost is unknown beforehand. Both have tests
+# of their own.
 MAKERS = {
     evo.Restarts: lambda: evo.Restarts(evo.DE(), patience=30),
     evo.CMAES: lambda: evo.CMAES(population_size=8),
     evo.SepCMAES: lambda: evo.SepCMAES(population_size=8),
+    evo.Baldwinian: lambda: evo.Baldwinian(evo.DE(), evo.learning.Climb(1)),
+    evo.Lamarckian: lambda: evo.Lamarckian(evo.DE(), evo.learning.Gradient(2)),
+    evo.Islands: lambda: evo.Islands(evo.DE(population_size=20), islands=3),
+    evo.Penalty: lambda: evo.Penalty(evo.DE()),
+    evo.EpsilonLevel: lambda: evo.EpsilonLevel(evo.DE()),
+    evo.StochasticRanking: lambda: evo.StochasticRanking(evo.DE(population_size=20)),
+    evo.MAPElites: lambda: evo.MAPElites(grid=3),
+    evo.GP: lambda: evo.GP(population_size=100),
+    evo.AntColony: lambda: evo.AntColony(local_search=None, beta=0, evaporation=0.1),
+}
+ANGLES = np.arange(12) * np.pi / 6
+CIRCLE = evo.problems.tsp(np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]))
+POINTS = np.float32([-0.4, 0.1, 0.3, 0.5])
+
+
+class Arena(NamedTuple):
+    """A space, with a map from it to the unit cube on which 0.3 can be reached."""
+
+    space: evo.Space
+    unit: object
+    start: object
+
+
+def _scaled(x):
+    return (x - np.float32(LOW)) / np.float32(HIGH - LOW)
+
+
+CODED = evo.BinaryCoded(BOX, 10, gray=True)
+ARENAS = {
+    evo.AntColony: Arena(
+        CIRCLE.space,
+        lambda tour: (
+            jnp.full(4, 0.3) + (CIRCLE.evaluate(tour) - 24 * np.float32(np.sin(np.pi / 12))) / 20
+        ),
+        np.int32(np.arange(12) * 5 % 12),
+    ),
+    evo.GP: Arena(
+        (programs := evo.Program(1, "+ - *", constants=None, nodes=15)),
+        lambda program: 0.3 + program(POINTS) - POINTS * (POINTS + 1),
+        programs.read("x - x * x"),
+    ),
+    **dict.fromkeys(
+        [evo.UMDA, evo.PBIL],
+        Arena(CODED, _scaled, CODED.present(np.uint32([0x9B5A3C7D, 0x6E]))),
+    ),
 }
 
 
@@ -31,77 +80,118 @@ def algorithm(request):
     return MAKERS.get(request.param, request.param)()
 
 
+def arena_of(algorithm):
+    return ARENAS.get(type(algorithm), Arena(BOX, _scaled, np.float32(LOW + 0.8 * (HIGH - LOW))))
+
+
 def goal(algorithm):
     """A value that any working search reaches on `bowl`."""
     return 0.03 if isinstance(algorithm, evo.RandomSearch) else 1e-3
 
 
-def bowl(x, centre, failing, failure, weight):
-    """A sphere on the box scaled to a cube, which fails on a scattered share of its points."""
-    unit = (x - np.float32(LOW)) / np.float32(HIGH - LOW)
-    scatter = jax.lax.bitcast_convert_type(x, jnp.uint32).sum() * jnp.uint32(2654435761)
+def numbers_in(solutions):
+    return np.concatenate([np.float32(leaf) for leaf in jax.tree.leaves(solutions)], axis=-1)
+
+
+def scored(algorithm, value, unit):
+    """The value with whatever else the algorithm is there for."""
+    if isinstance(algorithm, evo.MAPElites):
+        return evo.Score(value, descriptor=unit[:2])
+    if isinstance(algorithm, evo.Penalty | evo.EpsilonLevel | evo.StochasticRanking):
+        return evo.Score(value, inequalities=0.1 - unit[3])
+    return value
+
+
+def bowl(solution, unit, centre, failing, failure, weight):
+    """A sphere on the unit cube, which fails on a scattered share of the solutions."""
+    numbers = jax.lax.stop_gradient(jnp.float32(jax.tree.leaves(solution)[0]))
+    words = jax.lax.bitcast_convert_type(numbers, jnp.uint32)
+    words = (words ^ (words >> 16)) * np.arange(1, 2 * len(words), 2, np.uint32)
+    scatter = words.sum() * jnp.uint32(2654435761)
     fails = (scatter >> 8).astype(float) < failing * 2.0**24
     return jnp.where(fails, failure, weight * ((unit - centre) ** 2).sum())
 
 
-def on_bowl(centre=0.3, failing=0.0, failure=np.nan, weight=1.0):
-    return evo.Problem(bowl, BOX, args=(centre, failing, failure, weight))
+def on_bowl(algorithm, centre=0.3, failing=0.0, failure=np.nan, weight=1.0, **options):
+    arena = arena_of(algorithm)
+
+    def function(solution, *args):
+        unit = arena.unit(solution)
+        return scored(algorithm, bowl(solution, unit, *args), unit)
+
+    return evo.Problem(function, arena.space, args=(centre, failing, failure, weight), **options)
 
 
-def run(algorithm, problem, **settings):
+def run(algorithm, bowl=None, **settings):
     """Calls that differ only in numbers share one compilation."""
     settings = {"evaluations": BUDGET, "target": -np.inf, "runs": 8, "history": 41} | settings
-    return evo.run(algorithm, problem, **settings)
+    return evo.run(algorithm, on_bowl(algorithm, **(bowl or {})), **settings)
 
 
-def inside(points):
+def inside(algorithm, points):
+    if isinstance(algorithm, evo.GP):
+        arities = programs.language.arities[points[..., :15].astype(int)]
+        return (np.where(points[..., :15] > 0, arities - 1, 0).sum(axis=-1) == -1).all()
+    if isinstance(algorithm, evo.AntColony):
+        return (np.sort(points) == np.arange(12)).all()
     return ((points >= LOW) & (points <= HIGH)).all()
 
 
 def test_what_is_evaluated_from_identical_starts(algorithm):
-    calls = []
+    arena, calls = arena_of(algorithm), []
+    centre = jnp.array([1.2 if arena.unit is _scaled else 0.3, 0.3, 0.3, 0.3])
 
-    def watched(x):
-        value = bowl(x, jnp.array([1.2, 0.3, 0.3, 0.3]), 0.1, -jnp.inf, 1.0)
-        jax.debug.callback(lambda *call: calls.append(jax.device_get(call)), x, value)
-        return value
+    def note(solutions, values, feasible):
+        points = numbers_in(solutions).reshape(values.size, -1)
+        calls.extend(zip(points, np.ravel(values).copy(), np.ravel(feasible).copy(), strict=True))
+        return np.zeros_like(values)
 
-    start = np.float32(LOW + 0.8 * (HIGH - LOW))
-    result = evo.run(algorithm, evo.Problem(watched, BOX), evaluations=1500, initial=[start] * 230)
-    points, values = map(np.array, zip(*calls, strict=True))
-    assert (points[:230] == start).all()
+    def watched(solution):
+        unit = arena.unit(solution)
+        value = bowl(solution, unit, centre, 0.1, -jnp.inf, 1.0)
+        limit = getattr(scored(algorithm, value, unit), "inequalities", None)
+        seen = jax.lax.stop_gradient((solution, value, jnp.array(limit is None or limit <= 0)))
+        value += jax.pure_callback(note, jnp.float32(0), *seen, vmap_method="broadcast_all")
+        return scored(algorithm, value, unit)
+
+    problem = evo.Problem(watched, arena.space)
+    result = evo.run(algorithm, problem, evaluations=2000, initial=[arena.start] * 230)
+    points, values, feasible = map(np.array, zip(*calls, strict=True))
+    # A binary code is decoded to rounding.
+    rounding = 1e-6 * (arena.space is CODED)
+    assert np.allclose(points[:230], numbers_in(arena.start), rounding, 0)
     assert np.isfinite(values[0])
     assert 230 <= result.history.evaluations[0] <= result.evaluations <= len(calls)
-    assert inside(points)
-    assert result.best.value == values[np.isfinite(values)].min() < values[0] / 2
-    assert (points[values == result.best.value] == result.best.solution).all(axis=1).any()
+    assert inside(algorithm, points)
+    assert result.best.value == values[np.isfinite(values) & feasible].min() < values[0] / 2
+    best = numbers_in(result.best.solution)
+    assert np.isclose(points[values == result.best.value], best, rounding, 0).all(axis=1).any()
     assert 0 < result.failures <= np.isinf(values).sum()
 
 
 def test_it_converges_on_variables_of_any_scale(algorithm):
-    problem = on_bowl()
-    result = run(algorithm, problem)
+    result = run(algorithm)
     assert np.median(result.best.value) < goal(algorithm)
-    assert problem.evaluate(result.best.solution[0]) == pytest.approx(
+    assert on_bowl(algorithm).evaluate(result.best.solution[0]) == pytest.approx(
         result.best.value[0], abs=1e-7
     )
-    assert (np.diff(result.history.best) <= 0).all()
+    assert (np.diff(result.history.best) <= 0).all(where=np.isfinite(result.history.best[:, :-1]))
     np.testing.assert_array_equal(result.history.best[:, -1], result.best.value)
 
 
 def test_an_optimum_in_a_corner_is_approached_from_inside(algorithm):
-    result = run(algorithm, on_bowl(centre=1.0))
-    assert inside(result.best.solution)
-    assert inside(result.population.solutions)
-    assert np.median(result.best.value) < 2 * goal(algorithm)
+    result = run(algorithm, {"centre": 1.0})
+    assert inside(algorithm, numbers_in(result.best.solution))
+    assert inside(algorithm, numbers_in(result.population.solutions))
+    if arena_of(algorithm).unit is _scaled:
+        assert np.median(result.best.value) < 2 * goal(algorithm)
 
 
 # Algorithms only ever see costs, so a few stand for all.
 @pytest.mark.parametrize("method", [evo.GA(selection=evo.selection.Roulette()), evo.DE()], ids=repr)
 def test_maximising_is_minimising_the_negative(method):
-    down = run(method, on_bowl(), evaluations=1000)
-    problem = evo.Problem(bowl, BOX, args=(0.3, 0.0, np.nan, -1.0), maximize=True)
-    up = run(method, problem, evaluations=1000, target=np.inf)
+    down = run(method, evaluations=1000)
+    up = run(method, {"weight": -1.0, "maximize": True}, evaluations=1000, target=np.inf)
     np.testing.assert_array_equal(up.best.solution, down.best.solution)
     np.testing.assert_array_equal(up.best.value, -down.best.value)
     np.testing.assert_array_equal(up.history.mean, -down.history.mean)
@@ -109,90 +199,87 @@ def test_maximising_is_minimising_the_negative(method):
 
 @pytest.mark.parametrize("failure", [np.nan, np.inf, -np.inf])
 def test_failed_evaluations_rank_last_and_are_counted(algorithm, failure):
-    result = run(algorithm, on_bowl(failing=0.1, failure=failure))
+    result = run(algorithm, {"failing": 0.1, "failure": failure})
     assert 0 <= np.median(result.best.value) < goal(algorithm)
-    assert 0.005 < result.failures.sum() / result.evaluations.sum() < 0.2
+    assert 0.003 < result.failures.sum() / result.evaluations.sum() < 0.3
     for record in ("best", "mean", "diversity"):
         assert np.isfinite(result.history[record][:, 3:]).all()
 
 
 def test_a_run_that_never_scored_says_so(algorithm):
-    result = run(algorithm, on_bowl(failing=1.0), evaluations=1000)
+    result = run(algorithm, {"failing": 1.0}, evaluations=1000)
     assert not result.best.found.any()
     assert np.isnan(result.best.value).all()
-    assert np.isnan(result.best.solution).all()
+    reals = [leaf for leaf in jax.tree.leaves(result.best.solution) if leaf.dtype.kind == "f"]
+    assert all(np.isnan(leaf).all() for leaf in reals)
     assert (result.stop_reason == "failed").all()
-    np.testing.assert_array_equal(result.failures, result.evaluations)
+    each = 1 + (algorithm.learning.learner.most(BOX) if algorithm.learning else 0)
+    np.testing.assert_array_equal(result.failures * each, result.evaluations)
 
 
 def test_a_budget_is_used_and_never_exceeded(algorithm):
-    result = run(algorithm, on_bowl(), evaluations=1030)
+    result = run(algorithm, evaluations=1030)
     largest_generation = np.diff(result.history.evaluations, prepend=0).max()
     assert (result.evaluations <= 1030).all()
     assert (result.evaluations > 1030 - largest_generation).all()
 
 
 def test_a_target_first_met_in_the_last_generation_counts(algorithm):
-    free = run(algorithm, on_bowl(), evaluations=1000)
+    free = run(algorithm, evaluations=1000)
     target = free.best.value[0]
-    first = run(algorithm, on_bowl(), evaluations=1000, target=target)
+    first = run(algorithm, evaluations=1000, target=target)
     assert (first.stop_reason[0], first.best.value[0]) == ("target", target)
     assert 0 < first.hitting_time[0] <= first.evaluations[0]
     # Runs that went on are untouched by those that stopped.
     went_on = first.stop_reason != "target"
-    np.testing.assert_array_equal(first.best.solution[went_on], free.best.solution[went_on])
+    np.testing.assert_array_equal(*(numbers_in(r.best.solution)[went_on] for r in (first, free)))
 
 
 def test_seeds_give_the_same_bits_even_with_ties(algorithm):
-    first, again, other = (
-        run(algorithm, on_bowl(weight=0.0), evaluations=1000, seed=s) for s in (5, 5, 6)
-    )
-    np.testing.assert_array_equal(first.population.solutions, again.population.solutions)
-    assert not np.array_equal(first.population.solutions, other.population.solutions)
-    assert len(np.unique(first.best.solution, axis=0)) == 8
+    results = [run(algorithm, {"weight": 0.0}, evaluations=1000, seed=s) for s in (5, 5, 6)]
+    first, again, other = (numbers_in(result.population.solutions) for result in results)
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+    assert len(np.unique(first, axis=0)) == 8
 
 
 def test_new_numbers_do_not_recompile(algorithm, compilations):
-    run(algorithm, on_bowl(), evaluations=500)
+    run(algorithm, evaluations=500)
     compilations.clear()
     changed = jax.tree.map(lambda setting: setting * 0.9, algorithm)
-    run(changed, on_bowl(centre=0.5), evaluations=700, generations=9, seed=3, target=1e-3)
+    run(changed, {"centre": 0.5}, evaluations=700, generations=9, seed=3, target=1e-3)
     assert compilations == []
 
 
-def _eventful(x, generation):
-    """Flat for 100 generations, then all NaN for one, then a sphere."""
-    value = jnp.where(generation <= 100, 1e3, (x * x).sum())
-    return jnp.where(generation == 101, jnp.nan, value)
+def test_it_outlives_ties_and_a_failed_generation_and_then_convergence(algorithm, key, monkeypatch):
+    arena = arena_of(algorithm)
+    if arena.space is BOX:
+        arena = Arena(evo.Real(-4, 5, shape=4), None, None)
 
+    def eventful(solution, generation):
+        """Flat for 100 generations, then all NaN for one, then a sphere."""
+        apart = solution if arena.unit is None else arena.unit(solution) - 0.3
+        value = jnp.where(generation <= 100, 1e3, (apart[:3] ** 2).sum())
+        return scored(algorithm, jnp.where(generation == 101, jnp.nan, value), apart + 0.3)
 
-def test_it_outlives_ties_and_a_failed_generation_and_then_convergence(algorithm, key):
-    problem = evo.Problem(_eventful, evo.Real(-4, 5, shape=3), timed=True)
+    problem = evo.Problem(eventful, arena.space, timed=True)
     if isinstance(algorithm, evo.SimulatedAnnealing):
         algorithm = evo.SimulatedAnnealing(cooling=evo.schedules.Geometric(1, 1e-6, horizon=1500))
-
-    def one_run(key):
-        def generation(state, _):
-            state = evo.step(algorithm, problem, state)
-            numbers = [leaf for leaf in jax.tree.leaves(state) if leaf.dtype.kind == "f"]
-            return state, (state.best.value, jnp.stack([jnp.isfinite(n).all() for n in numbers]))
-
-        return jax.lax.scan(generation, evo.init(algorithm, problem, key), length=2000)[1]
-
-    values, finite = jax.jit(jax.vmap(one_run))(jax.random.split(key, 4))
-    assert finite.all()
-    assert np.median(values.min(axis=1)) < goal(algorithm)
-
-
-def test_step_exports_for_accelerators_with_no_host_callback(algorithm, key):
-    problem = on_bowl()
     state = jax.eval_shape(lambda: evo.init(algorithm, problem, key))
     leaves, structure = jax.tree.flatten(state)
 
     def step(*leaves):
         return jax.tree.leaves(evo.step(algorithm, problem, structure.unflatten(leaves)))
 
-    for platform in ("cuda", "tpu"):
-        module = jax.export.export(jax.jit(step), platforms=[platform])(*leaves).mlir_module()
-        assert not re.search(r"custom_call @\S*callback", module)
-        assert "inlineable" not in module
+    # The same trace must export for accelerators, with no call to the host.
+    module = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    assert not re.search(r"custom_call @\S*callback", module)
+    assert "inlineable" not in module
+
+    tables = []
+    monkeypatch.setattr(
+        execution, "make_tables", lambda *a: tables.extend(make_tables(*a)) or tables
+    )
+    result = evo.run(algorithm, problem, generations=2000, runs=4, history=2001)
+    assert np.median(np.nanmin(result.history.best, axis=1)) < goal(algorithm)
+    assert all(np.isfinite(column).all() for column in tables[0].columns(0))

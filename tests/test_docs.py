@@ -1,6 +1,7 @@
 """Every snippet in the README and the docs runs."""
 
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -34,3 +35,8 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([\w./-]+)\)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_reference_is_built_from_the_docstrings_as_they_stand():
+    built = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))
+    assert built["PAGE"].read_text("utf-8") == built["page"](), "Run docs/build_reference.py."

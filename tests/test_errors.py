@@ -76,8 +76,8 @@ CASES = {
     "(?s)cannot trace.*jnp.where": lambda: on(lambda x: 1.0 if x[0] > 0 else 0.0),
     "(?s)cannot trace.*jax.numpy": lambda: on(lambda x: np.linalg.norm(x)),
     "(?s)cannot trace.*table": lambda: on(lambda i: [3, 1, 2][i], evo.Integer(0, 2)),
-    r"one number for one solution, but it returned shape \(3,\)": lambda: on(lambda x: x * x),
-    "must return a number, not None": lambda: on(lambda x: None),
+    r"one number for one solution, but the function returned 3": lambda: on(lambda x: x * x),
+    "must return a number.*not None": lambda: on(lambda x: None),
     "uint32 cannot be ranked": lambda: on(lambda x: x.astype("uint8").sum()),
     "Solution 1 of `initial`.*variable 2 is 9.0, outside": lambda: run(
         initial=[[0, 0, 0], [0, 0, 9]]

@@ -1,10 +1,14 @@
 """Problems whose function is plain Python."""
 
+import multiprocessing
+import re
 import threading
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 import jax
 import numpy as np
 import pytest
+import simulators
 
 import evojax_core as evo
 
@@ -104,3 +108,67 @@ def test_it_is_identified_by_its_name_code_and_version(tmp_path):
     ):
         with pytest.raises(evo.CheckpointError, match=message):
             run(function, **options)
+
+
+def _designed(x):
+    return (
+        np.nan if x[0] > 4 else evo.Score([x @ x, (x - 1) @ (x - 1)], x[1] - 0.5, aux=(x[0], x[2]))
+    )
+
+
+def test_what_a_function_returns_is_learnt_with_no_extra_call(tmp_path):
+    calls = []
+    problem = evo.Problem(lambda x: calls.append(x) or _designed(x), BOX, host=True)
+    settings = {"runs": 2, "checkpoint": tmp_path}
+    evo.run(evo.NSGA2(population_size=20), problem, generations=3, **settings)
+    result = evo.run(evo.NSGA2(population_size=20), problem, generations=20, **settings)
+    assert len(calls) == result.evaluations.sum() == 800
+    assert result.failures.sum() == sum(x[0] > 4 for x in calls) > 0
+    front = result.front.solutions[0, : result.front.size[0]]
+    np.testing.assert_array_equal(
+        list(map(problem.evaluate, front)), result.front.values[0, : len(front)]
+    )
+    assert (front[:, 1] <= 0.5).all()
+    np.testing.assert_array_equal(result.population.aux[1], result.population.solutions[..., 2])
+
+
+@pytest.fixture(params=["processes", "dask"])
+def executor(request):
+    if request.param == "processes":
+        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+            yield pool
+        return
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        processes=False,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+    )
+    with cluster, distributed.Client(cluster) as client:
+        yield client.get_executor()
+
+
+def test_an_executor_gives_the_serial_result_with_the_calls_reported(executor, tmp_path):
+    (tmp_path / "calls").touch()
+    # Workers cannot import this file, so the function comes from one of its own.
+    problem = evo.Problem(simulators.logged, BOX, host=True, args=(str(tmp_path / "calls"),))
+    settings = {"generations": 4, "runs": 3, "initial": [[1, 1, 1]] * 5}
+    study = evo.sweep(SMALL, problem, executor=executor, **settings)
+    assert (tmp_path / "calls").stat().st_size == study[0, 0].evaluations.sum() == 3 * (30 + 3 * 28)
+    serial = evo.run(SMALL, problem, **settings)
+    np.testing.assert_array_equal(study[0, 0].population.values, serial.population.values)
+
+
+def test_a_dead_worker_names_the_candidate_and_the_work_is_kept(tmp_path):
+    problem = evo.Problem(simulators.deadly, BOX, host=True)
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, pytest.raises(BrokenExecutor, match="A worker died") as caught:
+        evo.run(SMALL, problem, generations=100, executor=pool, checkpoint=tmp_path)
+    suspect = re.search(r"array\(\[(.*?)\]", caught.value.__notes__[0])[1]
+    assert np.linalg.norm(np.fromstring(suspect, sep=",")) < 0.2
+    assert caught.value.result.generations == evo.load(tmp_path).generations > 1
+    assert all(x @ x == value for x, value in caught.value.evaluated)

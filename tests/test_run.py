@@ -16,7 +16,7 @@ import pytest
 import evojax_core as evo
 from evojax_core import mutation, problems
 from evojax_core.engine.history import Recorder
-from evojax_core.experiment import programs, scheduler, table
+from evojax_core.experiment import scheduler, table
 
 SMALL = evo.GA(population_size=30, elites=2)
 SPHERE = problems.sphere(3)
@@ -88,22 +88,15 @@ def test_chunks_do_not_change_results(monkeypatch):
     np.testing.assert_array_equal(whole.history.mean, pieces.history.mean)
 
 
-def test_finished_runs_leave_their_blocks(monkeypatch):
-    call, made = programs.ChunkProgram.__call__, []
-
-    def counted(self, inputs, state, present, generations):
-        state, count = call(self, inputs, state, present, generations)
-        made.append(count * len(present))
-        return state, count
-
-    monkeypatch.setattr(programs.ChunkProgram, "__call__", counted)
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="On an accelerator these are one block.")
+def test_finished_runs_leave_their_blocks(monkeypatch, chunks):
     monkeypatch.setattr(scheduler, "_MOST_GENERATIONS_A_CHUNK", 5)
     stuck = evo.Problem(lambda x: x[0], evo.Real(0, 1, 4000))
     result = evo.run(
         evo.OnePlusOne(mutation=mutation.Gaussian(0)), stuck, target=0.95, generations=200, runs=400
     )
     assert 5 < (result.generations == 200).sum() < 40
-    assert sum(made) < 0.3 * 400 * 200
+    assert sum(count * len(present) for count, present in chunks) < 0.3 * 400 * 200
 
 
 def test_a_run_has_one_stream_in_any_batch_and_in_step():

@@ -122,3 +122,18 @@ def test_a_space_of_ones_own_needs_only_a_sampler():
     algorithm = evo.GA(mutation=lambda key, x: x + 0.05 * jax.random.normal(key, x.shape))
     result = evo.run(algorithm, evo.Problem(jnp.sum, Circle()), generations=30)
     np.testing.assert_allclose(result.best.solution, [-(0.5**0.5)] * 2, atol=0.01)
+
+
+def test_vector_methods_take_named_numbers():
+    space = evo.Mixed(rate=evo.Real(0, 1), sizes=evo.Integer(1, 9, 2), shift=evo.Real())
+
+    def cost(design):
+        misses = abs(design["sizes"] - jnp.array([1, 9])).sum(dtype=float)
+        return (design["rate"] - 0.3) ** 2 + (design["shift"] - 4) ** 2 + misses
+
+    problem, start = evo.Problem(cost, space), {"rate": 0.5, "sizes": [3, 3], "shift": 0}
+    study = evo.sweep([evo.DE(), evo.RandomSearch()], problem, generations=100, initial=start)
+    best = {name: part[0] for name, part in study[0, 0].best.solution.items()}
+    assert best["sizes"].tolist() == [1, 9]
+    assert problem.evaluate(best) == pytest.approx(study[0, 0].best.value[0], abs=1e-9)
+    assert study[0, 0].best.value[0] < 1e-6

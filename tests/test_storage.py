@@ -17,7 +17,6 @@ import pytest
 
 import evojax_core as evo
 from evojax_core import mutation, problems
-from evojax_core.experiment import programs
 from evojax_core.experiment.storage import checkpoint, files
 
 GA = evo.GA(population_size=20, mutation=mutation.Gaussian(0.1))
@@ -31,45 +30,36 @@ def assert_same(first, second):
         np.testing.assert_equal(getattr(first, name), getattr(second, name))
 
 
-@pytest.fixture
-def work(monkeypatch):
+def work(chunks):
     """The generations that have been computed, summed over runs."""
-    call, made = programs.ChunkProgram.__call__, []
-
-    def counted(self, inputs, state, present, generations):
-        state, count = call(self, inputs, state, present, generations)
-        made.append(count * present.sum())
-        return state, count
-
-    monkeypatch.setattr(programs.ChunkProgram, "__call__", counted)
-    return made
+    return sum(count * present.sum() for count, present in chunks)
 
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in files.listed(folder)}
 
 
-def test_a_finished_call_repeats_nothing_and_loads_the_same(tmp_path, work):
+def test_a_finished_call_repeats_nothing_and_loads_the_same(tmp_path, chunks):
     first = evo.run(GA, SPHERE, generations=30, seed=4, checkpoint=tmp_path)
-    work.clear()
+    chunks.clear()
     assert_same(evo.run(GA, SPHERE, generations=30, seed=4, checkpoint=tmp_path), first)
     assert_same(evo.load(tmp_path), first)
-    assert not work
+    assert not chunks
     (path,) = files.listed(tmp_path)
     document = json.loads(zipfile.ZipFile(path).read("document.json"))
     assert (document["format"], document["call"]["seed"]) == (1, 4)
     assert document["call"]["versions"]["jax"] == jax.__version__
 
 
-def test_more_budget_runs_and_cells_cost_only_what_is_new(tmp_path, work):
+def test_more_budget_runs_and_cells_cost_only_what_is_new(tmp_path, chunks):
     algorithms = evo.grid(
         evo.GA, population_size=20, mutation=evo.grid(mutation.BitFlip, rate=[0.01, 0.05, 0.1])
     )
     problem = problems.leading_ones(60)
     evo.sweep(algorithms[:2], problem, generations=70, runs=4, checkpoint=tmp_path)
-    work.clear()
+    chunks.clear()
     grown = evo.sweep(algorithms, problem, generations=150, runs=6, checkpoint=tmp_path)
-    assert sum(work) == 3 * 6 * 150 - 2 * 4 * 70
+    assert work(chunks) == 3 * 6 * 150 - 2 * 4 * 70
     unbroken = evo.sweep(algorithms, problem, generations=150, runs=6)
     for results in zip(grown.results, evo.load(tmp_path).results, unbroken.results, strict=True):
         assert_same(results[0], results[2])
@@ -77,15 +67,15 @@ def test_more_budget_runs_and_cells_cost_only_what_is_new(tmp_path, work):
     assert evo.load(tmp_path).to_dataframe().equals(unbroken.to_dataframe())
 
 
-def test_a_schedule_that_follows_the_budget_starts_again(tmp_path, work):
+def test_a_schedule_that_follows_the_budget_starts_again(tmp_path, chunks):
     for horizon, cost in ((None, 40), (15, 20)):
         algorithm = evo.GA(
             population_size=20, mutation=mutation.Gaussian(evo.schedules.Linear(1, 0.1, horizon))
         )
         evo.run(algorithm, SPHERE, generations=20, checkpoint=tmp_path / str(horizon))
-        work.clear()
+        chunks.clear()
         longer = evo.run(algorithm, SPHERE, generations=40, checkpoint=tmp_path / str(horizon))
-        assert sum(work) == cost
+        assert work(chunks) == cost
         assert_same(longer, evo.run(algorithm, SPHERE, generations=40))
         assert_same(longer, evo.load(tmp_path / str(horizon)))
 
@@ -154,17 +144,17 @@ def test_any_solution_loads_without_its_classes(tmp_path):
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
-def test_a_cut_off_file_costs_only_its_own_runs(kept, tmp_path, work):
+def test_a_cut_off_file_costs_only_its_own_runs(kept, tmp_path, chunks):
     evo.run(GA, SPHERE, generations=30, runs=2, checkpoint=tmp_path)
     whole = evo.run(GA, SPHERE, generations=30, runs=4, checkpoint=tmp_path)
     last = files.listed(tmp_path)[-1]
     last.write_bytes(last.read_bytes()[: int(kept * last.stat().st_size)])
     with pytest.warns(UserWarning, match="damaged"):
         np.testing.assert_array_equal(evo.load(tmp_path).best.value, whole.best.value[:2])
-    work.clear()
+    chunks.clear()
     with pytest.warns(UserWarning, match="damaged"):
         assert_same(evo.run(GA, SPHERE, generations=30, runs=4, checkpoint=tmp_path), whole)
-    assert sum(work) == 2 * 30
+    assert work(chunks) == 2 * 30
     assert_same(evo.load(tmp_path), whole)
 
 
@@ -212,8 +202,8 @@ def test_format_1_keeps_opening():
 
 SWEEP = """
 import sys, jax, evojax_core as evo
-from evojax_core.experiment.storage import checkpoint
-checkpoint.SAVE_SECONDS = 0.05
+from evojax_core.experiment import execution
+execution.SAVE_SECONDS = 0.05
 jax.config.update("jax_compilation_cache_dir", sys.argv[2])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 own = evo.Problem(lambda x: abs(x).sum(), evo.Real(-9, 9, 30), optimum=0)

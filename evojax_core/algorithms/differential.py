@@ -3,15 +3,16 @@
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.founding import Founding
-from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
 from evojax_core.kernels.control import select, take
 from evojax_core.kernels.ordering import argbest, best_first
+from evojax_core.kernels.records import record
 from evojax_core.settings import Number, choice, count, number, probability
 from evojax_core.spaces import Genomes, Numeric, Space
 
@@ -19,7 +20,8 @@ _MUTANTS = ("rand/1", "rand/2", "best/1", "best/2", "current-to-best/1", "curren
 _STRATEGIES = [f"{mutant}/{crossing}" for mutant in _MUTANTS for crossing in ("bin", "exp")]
 
 
-class Members(eqx.Module):
+@record
+class Members:
     population: Population
     founding: Founding
 
@@ -90,6 +92,10 @@ class DE(Algorithm):
 
     def wanted(self, state: Members) -> Array:
         return state.founding.wanted(self.population_size)
+
+    @property
+    def collapses(self) -> bool:
+        return True
 
     def population(self, state: Members) -> Population:
         return state.population

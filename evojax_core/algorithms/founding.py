@@ -7,17 +7,19 @@ the seeds, which have their costs already.
 
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from evojax_core.algorithms.protocol import Population
-from evojax_core.kernels.control import length, rarely, select, take, with_tail
-from evojax_core.kernels.costs import worst
-from evojax_core.spaces import Genomes, Numeric, Space
+from evojax_core.algorithms.population import Population
+from evojax_core.kernels.control import length, max_over_runs, rarely, select, take, with_tail
+from evojax_core.kernels.pieces import room
+from evojax_core.kernels.records import record
+from evojax_core.spaces import Continuous, Genomes, Numeric, Space
 
 
-class Founding(eqx.Module):
+@record
+class Founding:
     """Whether the first generation is yet to come, and how many random members it needs."""
 
     due: Array
@@ -28,9 +30,8 @@ class Founding(eqx.Module):
         space: Space, seeds: Population, size: int, batch: int
     ) -> tuple[Population, "Founding"]:
         """A population of `size` that ends with the best seed, for `batch` candidates a time."""
-        unscored = jnp.full(size, worst(seeds.costs.dtype))
-        blank = Population(space.repair(space.blank(size)), unscored)
-        population = with_tail(blank, take(take(seeds, slice(size)), slice(None, None, -1)))
+        last = take(take(seeds, slice(size)), slice(None, None, -1))
+        population = with_tail(seeds.blank(space, size), last)
         return population, Founding(jnp.array(True), jnp.int32(max(batch - len(seeds), 0)))
 
     @staticmethod
@@ -58,15 +59,31 @@ class Founding(eqx.Module):
         """The first generation's candidates if it is due, and otherwise `later`."""
         batch = length(later)
 
-        def found(later: Genomes) -> Genomes:
+        def found(rest: Genomes) -> Genomes:
             is_random = jnp.arange(batch, dtype=jnp.int32) < self.missing
-            return select(is_random, space.sample(key, batch), with_tail(later, held))
+            return select(is_random, space.sample(key, batch), with_tail(rest, held))
 
-        return rarely(self.due, found, later)
+        if room().platform != "gpu":
+            return rarely(self.due, found, later)
+        # On a GPU, passing `later` through the branch would copy it, and part it from its scoring.
+        first = lax.cond(
+            max_over_runs(self.due),
+            lambda: found(space.blank(batch)),
+            lambda: jax.tree.map(
+                lambda leaf: lax.empty(leaf.shape, leaf.dtype), space.blank(batch)
+            ),
+        )
+        return select(self.due, first, later)
 
-    def known_costs(self, held: Population, batch: int) -> Array:
-        """For each candidate, the cost that it has as a seed, or else the worst."""
-        return with_tail(jnp.full(batch, worst(held.costs.dtype)), held.only(self.due).costs)
+    def known(self, held: Population, batch: int) -> Population:
+        """For each candidate, the marks that it has as a seed, or else the worst cost."""
+        return with_tail(held.unscored(None, batch), held.marks.only(self.due))
 
     def done(self) -> "Founding":
         return Founding(jnp.zeros_like(self.due), self.missing)
+
+
+def first_mean(space: Continuous, seeds: Population, key: Array) -> Array:
+    """For a method with one centre: the best seed, the space's start, or a random point."""
+    start = seeds.genomes[0] if len(seeds) else space.start
+    return jnp.broadcast_to(space.sample(key, 1)[0] if start is None else start, space.size)

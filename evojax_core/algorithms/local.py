@@ -4,16 +4,17 @@ import abc
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.founding import Founding
-from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.kernels import random
 from evojax_core.kernels.control import select
-from evojax_core.kernels.costs import excess, float_type, is_valid
+from evojax_core.kernels.costs import excess, float_type, is_feasible, is_valid
+from evojax_core.kernels.records import record
 from evojax_core.operators.defaults import Choice, default_mutation, operator_field, resolve
 from evojax_core.operators.mutation import BitFlip, Mutation, Point, SelfAdaptive
 from evojax_core.settings import Number, flag, number
@@ -24,7 +25,8 @@ from evojax_core.spaces import BitString, Continuous, Genomes, Space
 _CALIBRATION_MOVES = 32
 
 
-class Walk(eqx.Module):
+@record
+class Walk:
     current: Population
     steps: Any
     # Whatever else the method learns.
@@ -130,7 +132,7 @@ class SimulatedAnnealing(_Walker):
         cost, here = scored.costs[0], pending[0].current.costs[0]
         rise = excess(cost, here)
         mean_rise, rises = pending[0].notes
-        counts = is_valid(cost) & (rise > 0) & (rises < _CALIBRATION_MOVES)
+        counts = is_feasible(cost) & (rise > 0) & (rises < _CALIBRATION_MOVES)
         rises = rises + counts.astype(rises.dtype)
         mean_rise = jnp.where(counts, mean_rise + (rise - mean_rise) / rises, mean_rise)
 

@@ -1,43 +1,21 @@
 """The protocol that every algorithm follows."""
 
 import abc
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.kernels.control import take
-from evojax_core.kernels.costs import worst
-from evojax_core.kernels.ordering import best_first
+from evojax_core.algorithms.population import Population
+from evojax_core.operators.learning import Learner
 from evojax_core.settings import Part
 from evojax_core.spaces import Continuous, Genomes, Space
 
 
-class Population(eqx.Module):
-    """Genomes with their costs. Lower is better, and a failed evaluation has the worst cost.
+class Learning(NamedTuple):
+    """A local search that the engine runs on each candidate, and whether `tell` sees its result."""
 
-    If the problem is noisy or timed, the engine scores again every `Population` that `ask`
-    passes on to `tell`, so that old and new costs can be compared.
-    """
-
-    genomes: Genomes
-    costs: Array
-
-    def __len__(self) -> int:
-        return self.costs.shape[0]
-
-    def best(self, count: int) -> "Population":
-        """The best `count` members, in order."""
-        return take(self, best_first(self.costs, count))
-
-    def matches(self, rivals: "Population") -> Array:
-        """Row by row, whether a member is no worse. Accepting ties lets a search cross plateaus."""
-        return self.costs <= rivals.costs
-
-    def only(self, kept: Array) -> "Population":
-        """The same members, with the worst cost wherever `kept` is false."""
-        return Population(self.genomes, jnp.where(kept, self.costs, worst(self.costs.dtype)))
+    learner: Learner
+    inherited: bool
 
 
 class Algorithm(Part):
@@ -55,7 +33,7 @@ class Algorithm(Part):
         """The state before the first generation.
 
         `seeds` are the user's `initial` solutions, already scored and best first. There may be
-        none; their costs still show the dtype that costs will have.
+        none; `seeds.blank(space, size)` is still a population of the types that `tell` will get.
         """
 
     @abc.abstractmethod
@@ -76,6 +54,28 @@ class Algorithm(Part):
     @property
     def usually_wanted(self) -> int | None:
         """The most that `wanted` gives in all but rare generations, which lets the engine skip."""
+        return None
+
+    @property
+    def takes_several_objectives(self) -> bool:
+        return False
+
+    @property
+    def descriptors(self) -> int:
+        """How long a descriptor to expect, until the function has shown its own."""
+        return 0
+
+    @property
+    def collapses(self) -> bool:
+        """Whether it moves only by differences, so that a timed problem needs it stirred."""
+        return False
+
+    @property
+    def learning(self) -> Learning | None:
+        return None
+
+    def niches(self, state: Any) -> dict[str, Any] | None:
+        """If the population is an archive: its cells' "centres", and a "baseline" value."""
         return None
 
     def population(self, state: Any) -> Population | None:
@@ -105,6 +105,10 @@ class Algorithm(Part):
         """A fresh state with `factor` times the first step size, if it has one. For `Restarts`."""
         return state
 
+    def inheriting(self, space: Space, state: Any, asked: Genomes, learnt: Population) -> Any:
+        """For a method whose `tell` reads no genomes: the state, moved by what was learnt."""
+        return state
+
     def wanted_stage(self, state: Any) -> Array | None:
         """For a method whose shapes change, the stage at which its next generation belongs.
 
@@ -117,11 +121,16 @@ class Algorithm(Part):
         return self
 
 
+class NeedsVector(TypeError):
+    """An algorithm was given a space whose genes are not one vector of numbers."""
+
+
 def require(algorithm: Algorithm, space: Space, kind: type) -> None:
     """Refuse a space that is not `Continuous` or not `Numeric`, whichever `kind` is."""
     if not isinstance(space, kind):
         names = "Real and Weights" if kind is Continuous else "Real, Integer and Weights"
-        raise TypeError(
-            f"{type(algorithm).__name__} works on {names} spaces, not on {space}. "
+        raise NeedsVector(
+            f"{type(algorithm).__name__} works on {names} spaces, and on a Mixed of numbers, "
+            f"not on {space}. "
             "evo.GA() and evo.ES() work on every space."
         )

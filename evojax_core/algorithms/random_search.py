@@ -2,7 +2,8 @@
 
 from jax import Array
 
-from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.settings import count
 from evojax_core.spaces import Genomes, Space
 
@@ -11,6 +12,10 @@ class RandomSearch(Algorithm):
     """`population_size` independent samples of the space in every generation."""
 
     population_size: int = count(100, kw_only=True)
+
+    @property
+    def takes_several_objectives(self) -> bool:
+        return True
 
     def init(self, space: Space, seeds: Population, key: Array) -> None:
         return None

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.algorithms.population import Form, Implicit, Population
+from evojax_core.algorithms.wrapping import Nested
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length, rarely, take
 from evojax_core.kernels.costs import excess, worst
-from evojax_core.settings import Number, choice, count, part, positive
+from evojax_core.kernels.records import Module, record
+from evojax_core.settings import Number, choice, count, positive
 from evojax_core.spaces import Genomes, Space
 
 _MOST_DOUBLINGS = 9
@@ -21,7 +23,8 @@ _USUAL_PATIENCE = 100
 _OUTCLASSED = 1e5
 
 
-class _Attempt(eqx.Module):
+@record
+class _Attempt:
     # The best cost of this attempt, and of any.
     best: Array
     record: Array
@@ -31,7 +34,8 @@ class _Attempt(eqx.Module):
     over: Array
 
 
-class _Regimes(eqx.Module):
+@record
+class _Regimes:
     """The doublings of the population that the next attempt has, and BIPOP's accounts."""
 
     stage: Array
@@ -42,16 +46,17 @@ class _Regimes(eqx.Module):
     allowance: Array
 
 
-class Restarting(eqx.Module):
+class Restarting(Module):
     inner: Any
     attempt: _Attempt
     regimes: _Regimes
     # With growth, the first rows of the population, so that results keep one shape.
     shown: Population | None
     batch: int = eqx.field(static=True)
+    form: Form = eqx.field(static=True)
 
 
-class Restarts(Algorithm):
+class Restarts(Nested):
     """Run `algorithm` until it converges or stalls, then again from a new random start.
 
     An attempt also ends once it is only polishing a result far worse than an earlier one's.
@@ -67,15 +72,10 @@ class Restarts(Algorithm):
         >>> evo.Restarts(evo.DE(), patience=50, growth="ipop")
     """
 
-    algorithm: Any = part(None, Algorithm)
     _: dataclasses.KW_ONLY
     patience: Number = positive(None)
     growth: str | None = choice(None, "ipop", "bipop")
     stage: int = count(0, least=0, repr=False)
-
-    def check(self) -> None:
-        if self.algorithm is None:
-            raise TypeError("Restarts needs the algorithm to restart, as in Restarts(evo.DE()).")
 
     def fitted(self, space: Space) -> Self:
         inner = self.algorithm.fitted(space)
@@ -92,22 +92,24 @@ class Restarts(Algorithm):
 
     def init(self, space: Space, seeds: Population, key: Array) -> Restarting:
         inner = jax.tree.map(jnp.asarray, self.algorithm.init(space, seeds, key))
-        batch = length(jax.eval_shape(lambda: self.algorithm.ask(space, inner, key))[0])
+        asked = jax.eval_shape(lambda: self.algorithm.ask(space, inner, key))[0]
+        batch = len(asked) if isinstance(asked, Implicit) else length(asked)
         zero, nothing = jnp.float32(0), jnp.asarray(worst(seeds.costs.dtype))
         regimes = _Regimes(jnp.int32(0), jnp.int32(0), zero + 1, zero, zero)
         shown = None
         if self.growth:
-            blank = Population(space.repair(space.blank(batch)), jnp.full(batch, nothing))
-            shown = self._shown(inner, blank)
+            blank = seeds.blank(space, batch)
+            shown = self._shown(inner, blank.marks if isinstance(asked, Implicit) else blank)
+        attempt = _Attempt(nothing, nothing, zero, zero, jnp.array(False))
         return Restarting(
-            inner, _Attempt(nothing, nothing, zero, zero, jnp.array(False)), regimes, shown, batch
+            inner, attempt, regimes, shown, batch, Form.of(take(seeds.unscored(None, 1), 0))
         )
 
     def ask(self, space: Space, state: Restarting, key: Array) -> tuple[Genomes, Restarting]:
         ask_key, init_key = random.split(key)
 
         def afresh(old: Any) -> Any:
-            seeds = Population(space.blank(0), jnp.zeros(0, state.attempt.best.dtype))
+            seeds = state.form.unscored(0).blank(space, 0)
             new = self.algorithm.narrowed(
                 self.algorithm.init(space, seeds, init_key), state.regimes.narrowing
             )
@@ -136,9 +138,11 @@ class Restarts(Algorithm):
         over |= (spread > 0) & (excess(best, before.record) / _OUTCLASSED > spread)
         attempt = _Attempt(best, jnp.minimum(best, before.record), idle, spent, over)
         if not self.growth:
-            return Restarting(inner, attempt, regimes, None, pending.batch)
+            return dataclasses.replace(pending, inner=inner, attempt=attempt)
         regimes = rarely(over, lambda old: self._next_regime(old, spent, regime_key), regimes)
-        return Restarting(inner, attempt, regimes, self._shown(inner, scored), pending.batch)
+        return Restarting(
+            inner, attempt, regimes, self._shown(inner, scored), pending.batch, pending.form
+        )
 
     def wanted(self, state: Restarting) -> Array:
         wanted = self.algorithm.wanted(state.inner)
@@ -148,17 +152,15 @@ class Restarts(Algorithm):
         return state.regimes.stage if self.growth else None
 
     @property
-    def usually_wanted(self) -> int | None:
-        return self.algorithm.usually_wanted
+    def takes_several_objectives(self) -> bool:
+        """An attempt would lose the front of the one before."""
+        return False
+
+    def converged(self, space: Space, state: Restarting) -> None:
+        return None
 
     def population(self, state: Restarting) -> Population | None:
         return state.shown if self.growth else self.algorithm.population(state.inner)
-
-    def mean(self, space: Space, state: Restarting) -> Genomes | None:
-        return self.algorithm.mean(space, state.inner)
-
-    def step_size(self, space: Space, state: Restarting) -> Array | None:
-        return self.algorithm.step_size(space, state.inner)
 
     def _shown(self, inner: Any, scored: Population) -> Population:
         population = self.algorithm.population(inner)

@@ -10,11 +10,13 @@ from jax import Array
 
 from evojax_core.algorithms.differential import bounded_step
 from evojax_core.algorithms.founding import Founding
-from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
 from evojax_core.kernels.control import select, take
 from evojax_core.kernels.costs import excess, is_valid
 from evojax_core.kernels.ordering import best_first
+from evojax_core.kernels.records import record
 from evojax_core.settings import Number, count, flag, number, positive
 from evojax_core.settings.schedules import Linear
 from evojax_core.spaces import Genomes, Numeric, Space
@@ -23,7 +25,8 @@ _FEWEST = 4
 _SCATTER = 0.1
 
 
-class Success(eqx.Module):
+@record
+class Success:
     # Best first. Members that the reduction has dropped have the worst cost.
     population: Population
     # Parents that were beaten.
@@ -123,6 +126,10 @@ class SHADE(Algorithm):
 
     def wanted(self, state: Success) -> Array:
         return state.founding.wanted(self._alive)
+
+    @property
+    def collapses(self) -> bool:
+        return True
 
     def population(self, state: Success) -> Population:
         return state.population

@@ -19,7 +19,7 @@ _SURVIVING_SHARE = 0.15
 
 
 class _SelfAdapting(Generational):
-    def default_mutation(self, space: Space) -> Mutation:
+    def default_mutation(self, space: Space) -> Mutation | None:
         return SelfAdaptive() if isinstance(space, Continuous) else super().default_mutation(space)
 
 

@@ -3,20 +3,22 @@
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.founding import Founding
-from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
 from evojax_core.kernels.control import select, take
 from evojax_core.kernels.ordering import argbest
+from evojax_core.kernels.records import record
 from evojax_core.settings import Number, choice, count, number
 from evojax_core.spaces import Genomes, Numeric, Space
 
 
-class Swarm(eqx.Module):
+@record
+class Swarm:
     positions: Genomes
     velocities: Array
     # The best place that each particle has been.
@@ -82,6 +84,10 @@ class PSO(Algorithm):
 
     def wanted(self, state: Swarm) -> Array:
         return state.founding.wanted(self.population_size)
+
+    @property
+    def collapses(self) -> bool:
+        return True
 
     def population(self, state: Swarm) -> Population:
         return state.bests

@@ -7,7 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from evojax_core.analysis.runtimes import quartiles
-from evojax_core.analysis.trials import Trials, by_family, grouped
+from evojax_core.analysis.trials import Trials, by_family
+from evojax_core.settings.grouping import grouped
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

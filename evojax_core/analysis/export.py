@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evojax_core.analysis.trials import Trials, grouped
+from evojax_core.analysis.trials import Trials
+from evojax_core.settings.grouping import grouped
 
 _COCO_HEADER = (
     "% f evaluations | g evaluations | best noise-free fitness - Fopt ({optimum:.12e}) + sum g_i+ "

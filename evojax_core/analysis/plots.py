@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.spatial import KDTree
 
 from evojax_core.analysis.runtimes import quartiles
 from evojax_core.analysis.trials import Trials, by_family
@@ -24,6 +25,7 @@ _DASHES = ("-", "--", "-.", ":")
 _STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 _PANEL_COLUMNS = 4
 _CURVE_POINTS = 200
+_PIXELS = 600
 
 
 def _styled(draw: Callable[..., T]) -> Callable[..., T]:
@@ -86,10 +88,13 @@ def convergence_panels(cells: list[Trials]) -> Figure:
                 # Runs stop at the tolerance, so how far they land below it means nothing.
                 levels = np.maximum(levels, everyone[0].tolerance or 0)
             lines[algorithm] = _band(ax, steps, levels, algorithm, order.index(algorithm))
+            if everyone[0].hypervolumes is not None:
+                # Only the final front is kept.
+                lines[algorithm].set(marker="o", markevery=[-1])
         _scale(ax)
         ax.locator_params("x", nbins=4)
         ax.set_title(_text(family), fontsize="medium")
-        ax.set(xlabel="evaluations", ylabel="best value" if is_value else "error")
+        ax.set(xlabel="evaluations", ylabel=everyone[0].measure.replace("value", "best value"))
     figure.legend(handles=list(lines.values()), loc="outside upper center", ncols=legend_columns)
     return figure
 
@@ -117,6 +122,63 @@ def heatmap(scores: pd.DataFrame, title: str, *, ax: Axes | None = None) -> Axes
     ax.set_yticks(range(values.shape[0]), map(_text, scores.index))
     ax.set(xlabel=_text(scores.columns.name), ylabel=_text(scores.index.name))
     ax.figure.colorbar(image, ax=ax, label=title)
+    return ax
+
+
+@_styled
+def pareto(fronts: dict[str, np.ndarray], optimal: np.ndarray | None, *, ax: Any = None) -> Axes:
+    """Fronts by name, a point a row, over the best front if it is known."""
+    count = next(iter(fronts.values())).shape[1]
+    if ax is None:
+        figure = plt.figure(figsize=(6, 4.5), layout="constrained")
+        ax = figure.add_subplot(projection="3d" if count == 3 else None)
+    names = [f"objective {number + 1}" for number in range(count)]
+    as_points = count == (3 if ax.name == "3d" else 2)
+    if as_points and optimal is not None:
+        ax.plot(*optimal.T, ".", color="0.75", markersize=2, label="best possible")
+    for index, (name, points) in enumerate(fronts.items()):
+        colour = _line(index)["color"]
+        if as_points:
+            ax.plot(*points.T, "os^Dv"[index % 5], color=colour, markersize=4, label=_text(name))
+        elif len(points):
+            ax.plot(names, points.T, color=colour, alpha=0.4)[0].set_label(_text(name))
+    if as_points:
+        ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), names, strict=False)))
+    if ax.lines:
+        ax.legend()
+    return ax
+
+
+@_styled
+def archive(centres: np.ndarray, values: np.ndarray, *, ax: Axes | None = None) -> Axes:
+    """Each pixel has the value of the cell nearest to it. An empty cell is blank."""
+    ax = ax or _new_axes()
+    if centres.shape[1] == 1:
+        ax.plot(centres[:, 0], values, ".", color=_COLOURS[0])
+        ax.set(xlabel="descriptor", ylabel="value")
+        return ax
+    if centres.shape[1] > 2:
+        image: Any = ax.scatter(centres[:, 0], centres[:, 1], c=values, s=12)
+    else:
+        low, high = centres.min(axis=0), centres.max(axis=0)
+        steps = np.array([len(np.unique(column)) for column in centres.T])
+        span = np.where(high > low, high - low, 1)
+        margin = 0.5 / np.maximum(steps - 1, 1)
+        across, up = np.linspace(-margin, 1 + margin, _PIXELS).T
+        nearest = KDTree((centres - low) / span).query(np.dstack(np.meshgrid(across, up)))[1]
+        extent: Any = np.column_stack([low - margin * span, high + margin * span]).ravel()
+        image = ax.imshow(values[nearest], extent=extent, origin="lower", aspect="auto")
+    ax.set(xlabel="descriptor 1", ylabel="descriptor 2")
+    ax.figure.colorbar(image, ax=ax, label="value")
+    return ax
+
+
+@_styled
+def tour(places: np.ndarray, title: str, *, ax: Axes | None = None) -> Axes:
+    """Cities in the order that they are visited."""
+    ax = ax or _new_axes()
+    ax.plot(*np.concatenate([places, places[:1]]).T[:2], "o-", color=_COLOURS[0], markersize=3)
+    ax.set(aspect="equal", title=_text(title))
     return ax
 
 

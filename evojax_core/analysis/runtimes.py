@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from evojax_core.analysis.trials import Trials, by_family, grouped
+from evojax_core.analysis.trials import Trials, by_family
+from evojax_core.settings.grouping import grouped
 
 _RESAMPLES = 2000
 _MOST_DRAWS_AT_ONCE = 1 << 22
@@ -59,7 +60,7 @@ def summary(cells: list[Trials], error: float | None, confidence: float) -> pd.D
                 finals, higher_is_better=is_value and members[0].maximize
             )
             row = {"problem": family, "algorithm": algorithm, "runs": len(finals)}
-            row |= {"measure": "value" if is_value else "error", "median": median}
+            row |= {"measure": members[0].measure, "median": median}
             row |= {"lower_quartile": lower, "upper_quartile": upper}
             times = [t for cell in members if (t := cell.hitting_times(error)) is not None]
             if len(times) == len(members):

@@ -1,13 +1,13 @@
 """The runs of one algorithm on one problem, in the form that all statistics start from."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-K = TypeVar("K", bound=Hashable)
+from evojax_core.settings.grouping import grouped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +23,14 @@ class Trials:
     tolerance: float | None
     # A `Result` with an axis of runs.
     result: Any
+    # For several objectives, each run's final hypervolume, which then stands for its value.
+    hypervolumes: np.ndarray | None = None
+
+    @property
+    def measure(self) -> str:
+        if self.hypervolumes is not None:
+            return "hypervolume"
+        return "value" if self.optimum is None else "error"
 
     @property
     def family(self) -> str:
@@ -31,13 +39,15 @@ class Trials:
     @property
     def curves(self) -> np.ndarray:
         """Each run's history of errors, or of best values if the optimum is not known."""
+        if self.hypervolumes is not None:
+            return self.hypervolumes[:, None]
         history = self.result.history
         return history.best if history.error is None else history.error
 
     def curves_at(self, budgets: np.ndarray) -> np.ndarray:
         """`curves` at the last record or milestone within each budget, or NaN before the first."""
         history, milestones = self.result.history, self.result.milestones
-        curves = _latest(history.evaluations, self.curves, budgets)
+        curves = _latest(history.evaluations[:, -self.curves.shape[1] :], self.curves, budgets)
         if milestones is None:
             return curves
         return np.fmin(curves, _latest(milestones.evaluations, milestones.errors, budgets))
@@ -48,6 +58,8 @@ class Trials:
         Runs that met the target were stopped there, so they tie however far they overshot.
         """
         budget = np.inf if evaluations is None else evaluations
+        if self.hypervolumes is not None and (self.result.evaluations > budget).any():
+            raise ValueError("Only final fronts are kept, so they compare at the whole budget.")
         losses = self.curves_at(np.array([budget]))[:, 0]
         if self.optimum is None and self.maximize:
             losses = -losses
@@ -80,13 +92,6 @@ def _latest(spent: np.ndarray, values: np.ndarray, budgets: np.ndarray) -> np.nd
     return np.take_along_axis(padded, columns, axis=1)
 
 
-def grouped(cells: Iterable[Trials], key: Callable[[Trials], K]) -> dict[K, list[Trials]]:
-    groups: dict[K, list[Trials]] = {}
-    for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
-    return groups
-
-
 def by_family(cells: Iterable[Trials]) -> dict[str, dict[str, list[Trials]]]:
     """The cells of each family of problems, and within it of each algorithm."""
     families = grouped(cells, lambda cell: cell.family)
@@ -100,7 +105,9 @@ def tidy(cells: list[Trials]) -> pd.DataFrame:
     sizes = [cell.result.runs for cell in cells]
 
     def per_run(read: Callable[[Any], Any]) -> np.ndarray | None:
-        columns = [read(cell.result) for cell in cells]
+        return joined([read(cell.result) for cell in cells])
+
+    def joined(columns: list[Any]) -> np.ndarray | None:
         if all(column is None for column in columns):
             return None
         pairs = zip(columns, sizes, strict=True)
@@ -113,8 +120,14 @@ def tidy(cells: list[Trials]) -> pd.DataFrame:
 
     columns = {
         "run": per_run(lambda result: np.arange(result.runs)),
-        "best_value": per_run(lambda result: result.best.value),
-        "error": per_run(lambda result: result.best.error),
+        "best_value": per_run(lambda result: result.best and result.best.value),
+        "error": per_run(lambda result: result.best and result.best.error),
+        "violation": per_run(lambda result: result.best and result.best.violation),
+        "held_out": per_run(lambda result: result.best and result.best.held_out),
+        "hypervolume": joined([cell.hypervolumes for cell in cells]),
+        "igd_plus": per_run(lambda result: _igd_plus(result.front)),
+        "coverage": per_run(lambda result: result.archive and result.archive.coverage),
+        "qd_score": per_run(lambda result: result.archive and result.archive.qd_score),
         "evaluations": per_run(lambda result: result.evaluations),
         "hitting_time": per_run(lambda result: result.hitting_time),
         "generations": per_run(lambda result: result.generations),
@@ -129,3 +142,7 @@ def tidy(cells: list[Trials]) -> pd.DataFrame:
             [table, extra.rename(columns={name: f"{name}_" for name in table})], axis=1
         )
     return table
+
+
+def _igd_plus(front: Any) -> np.ndarray | None:
+    return None if front is None or front.optimal is None else front.igd_plus()

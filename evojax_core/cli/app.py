@@ -41,6 +41,21 @@ def sweep(
     experiment: Annotated[Path, typer.Argument(help="A TOML file, or the word 'example'.")],
     out: Annotated[Path, typer.Option(help="The folder for results. The same command resumes.")],
     progress: Annotated[bool | None, typer.Option(help="By default, only in a terminal.")] = None,
+    distributed: Annotated[
+        bool, typer.Option(help="Join the other processes of a SLURM or MPI job.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(help="Or join through HOST:PORT of process 0.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(help="With --coordinator: how many there are.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(help="With --coordinator: which this is, from 0.")
+    ] = None,
+    heartbeat: Annotated[
+        int, typer.Option(help="Seconds of silence after which a process counts as dead.")
+    ] = 60,
 ) -> None:
     """Run the study that an experiment file describes.
 
@@ -51,7 +66,11 @@ def sweep(
         experiment = _EXAMPLE
     _cache_compilations()
     with _reported():
+        if distributed or (coordinator, processes, process_id) != (None,) * 3:
+            _join(coordinator, processes, process_id, heartbeat)
         study = evo.sweep(**read_experiment(experiment), checkpoint=out, progress=progress)
+        if jax.process_index():
+            return
         reasons = set(study.to_dataframe()["stop_reason"])
         if "interrupted" in reasons:
             _leave(
@@ -64,9 +83,9 @@ def sweep(
     table = summary if len(summary) <= _MOST_SUMMARY_ROWS else study.ranks()
     typer.echo(table.to_string(index=False, float_format="{:.4g}".format))
     typer.echo(f"\nTables are in {out}. For plots, run: evojax-core report {out}")
-    if "failed" in reasons:
+    if reasons & {"failed", "infeasible"}:
         _leave(
-            "Some runs never had a valid value; their stop_reason is 'failed'.", Exit.NEVER_SCORED
+            "Some runs never had a valid, feasible value; see their stop_reason.", Exit.NEVER_SCORED
         )
 
 
@@ -89,6 +108,21 @@ def example() -> None:
     typer.echo(_EXAMPLE.read_text("utf-8"), nl=False)
 
 
+def _join(coordinator: str | None, processes: int | None, rank: int | None, heartbeat: int) -> None:
+    given = [option is not None for option in (coordinator, processes, rank)]
+    if any(given) and not all(given):
+        raise ValueError("--coordinator, --processes and --process-id go together.")
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        rank,
+        cluster_detection_method="deactivate" if coordinator else None,
+        heartbeat_timeout_seconds=heartbeat,
+        # Only on the address that was named, not on every interface.
+        coordinator_bind_address=coordinator,
+    )
+
+
 def _cache_compilations() -> None:
     """Compiled programs are code, so they stay in the user's own cache, not beside the results."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -101,7 +135,7 @@ def _cache_compilations() -> None:
 def _reported() -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, FileNotFoundError) as error:
+    except (ValueError, TypeError, FileNotFoundError, MemoryError, ImportError) as error:
         _leave(f"Error: {error}", Exit.BAD_INPUT)
     except (evo.CheckpointError, OSError) as error:
         _leave(f"Error: {error}", Exit.STORAGE)

@@ -110,6 +110,8 @@ def _values(key: str, given: Any) -> list[Any]:
         "selection": (evo.selection, evo.selection.Selection),
         "crossover": (evo.crossover, evo.crossover.Crossover),
         "mutation": (evo.mutation, evo.mutation.Mutation),
+        "learner": (evo.learning, evo.learning.Learner),
+        "local_search": (evo.learning, evo.learning.Learner),
         "algorithm": (evo, evo.Algorithm),
     }
     values: list[Any] = []

@@ -1,27 +1,30 @@
 """The books of one run: counts, the best so far, and when each milestone was reached."""
 
 import dataclasses
+from collections.abc import Callable
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.protocol import Population
+from evojax_core.algorithms.population import Population
 from evojax_core.kernels.control import rarely, select, take
-from evojax_core.kernels.costs import is_valid, worst
+from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
 from evojax_core.kernels.ordering import lowest
+from evojax_core.kernels.records import record
 from evojax_core.spaces import Genomes
 
 
-class Hits(eqx.Module):
+@record
+class Hits:
     """For each milestone, the first evaluation that reached it (0 if none has) and its cost."""
 
     evaluations: Count
     costs: Array
 
 
-class Books(eqx.Module):
+@record
+class Books:
     generation: Array
     evaluations: Count
     failures: Count
@@ -33,25 +36,35 @@ class Books(eqx.Module):
     hits: Hits | None
 
     @staticmethod
-    def open(genome: Genomes, milestones: Array | None, cost_type: jnp.dtype) -> "Books":
-        nothing, none = jnp.asarray(worst(cost_type)), Count(jnp.uint32(0), jnp.uint32(0))
+    def open(blank: Population, milestones: Array | None) -> "Books":
+        nothing, none = blank.costs, Count(jnp.uint32(0), jnp.uint32(0))
         hits = None
         if milestones is not None:
             never = jnp.zeros(milestones.shape, jnp.uint32)
             hits = Hits(Count(never, never), jnp.full(milestones.shape, nothing))
         start = jnp.int32(0)
-        return Books(start, none, none, Population(genome, nothing), nothing, start, hits)
+        return Books(start, none, none, blank, nothing, start, hits)
 
-    def enter(self, scored: Population, used: Array, milestones: Array | None) -> "Books":
-        """Enter the first `used` rows as evaluations. The others must have the worst cost."""
+    def enter(
+        self,
+        scored: Population,
+        genome_at: Callable[[Array], Genomes],
+        used: Array,
+        spent: Array | None,
+        milestones: Array | None,
+    ) -> "Books":
+        """Enter the first `used` rows. The others must have the worst cost.
+
+        Each is one evaluation, unless `spent` gives its own count.
+        """
         cost, index, valid = lowest(scored.costs, is_valid(scored.costs))
-        champion = Population(take(scored.genomes, index), cost)
+        champion = Population(genome_at(index), cost, take(scored.details, index))
         hits = self.hits
         if hits is not None and milestones is not None:
-            hits = self._with_hits(hits, scored.costs, milestones, cost)
+            hits = self._with_hits(hits, scored.costs, spent, milestones, cost)
         return dataclasses.replace(
             self,
-            evaluations=self.evaluations + used,
+            evaluations=self.evaluations + (used if spent is None else spent.sum()),
             failures=self.failures + (used - valid),
             best=select(champion.costs < self.best.costs, champion, self.best),
             hits=hits,
@@ -70,12 +83,15 @@ class Books(eqx.Module):
             improved=jnp.where(self.best.costs < self.record, generation, self.improved),
         )
 
-    def _with_hits(self, hits: Hits, costs: Array, milestones: Array, best: Array) -> Hits:
+    def _with_hits(
+        self, hits: Hits, costs: Array, spent: Array | None, milestones: Array, best: Array
+    ) -> Hits:
         is_new = (best <= milestones) & is_valid(best) & ~is_valid(hits.costs)
 
         def find(hits: Hits) -> Hits:
             rows = jnp.arange(len(costs), dtype=jnp.int32)
             first = jnp.where(costs[:, None] <= milestones, rows[:, None], rows[-1]).min(axis=0)
-            return select(is_new, Hits(self.evaluations + (first + 1), take(costs, first)), hits)
+            until = first + 1 if spent is None else take(jnp.cumsum(spent), first)
+            return select(is_new, Hits(self.evaluations + until, take(costs, first)), hits)
 
         return rarely(is_new.any(), find, hits)

@@ -1,28 +1,34 @@
 """One run, one generation at a time. Everything here is pure and is traced for a single run."""
 
 import dataclasses
+import itertools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.algorithms.population import Implicit, Population, map_populations, populations_in
+from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.engine.books import Books
-from evojax_core.engine.objective import Objective
+from evojax_core.engine.objective import Objective, Occasion
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length, rarely, select, take, with_tail
-from evojax_core.kernels.costs import is_valid, worst
+from evojax_core.kernels.costs import is_valid
+from evojax_core.kernels.records import Module, record
 from evojax_core.kernels.threefry import as_key
+from evojax_core.operators.mutation import Multiscale
 from evojax_core.settings.schedules import at_time
 from evojax_core.spaces import Genomes
 
 # The batches that a generation can evaluate, each with its own noise.
 _SEEDS, _CANDIDATES, _RARE_CANDIDATES, _CONFIRMATION, _SURVIVORS = range(5)
+# What keeps a population that moves by its own differences able to follow a change.
+_STIRRING = Multiscale(child_rate=0.1)
 
 
-class Run(eqx.Module):
+@record
+class Run:
     """All that one run remembers."""
 
     # The words of the run's key. Generation g draws from stream g of it.
@@ -31,6 +37,7 @@ class Run(eqx.Module):
     memory: Any
     # The latest candidates, if the algorithm has no population of its own.
     latest: Population | None
+    context: Any = None
 
     def population(self, algorithm: Algorithm) -> Population:
         population = self.latest if self.latest is not None else algorithm.population(self.memory)
@@ -38,7 +45,7 @@ class Run(eqx.Module):
         return population
 
 
-class Search(eqx.Module):
+class Search(Module):
     """An algorithm, fitted to an objective's space, at work on it."""
 
     algorithm: Algorithm
@@ -46,65 +53,69 @@ class Search(eqx.Module):
     initial: Genomes | None = None
     # Costs whose first hitting time is recorded.
     milestones: Array | None = None
+    # The space's context when a run begins.
+    context: Any = None
 
     def begin(self, key: Array) -> Run:
         """The run before its first generation, with `initial` scored."""
+        self._check()
         objective, space = self.objective, self.objective.space
-        blank = space.repair(space.blank(1))
-        books = Books.open(take(blank, 0), self.milestones, objective.cost_type)
-        seeds = Population(take(blank, slice(0)), jnp.zeros(0, objective.cost_type))
+        books, seeds = Books.open(take(objective.blank(1), 0), self.milestones), objective.blank(0)
         if self.initial is not None:
-            everyone = jnp.int32(length(self.initial))
-            seeds, books = self._score(
-                self.initial, everyone, books, self._keys(key, books), _SEEDS
-            )
+            occasion = Occasion(self._keys(key, books)[1], jnp.int32(1), _SEEDS, self.context)
+            seeds, books = self._score(self.initial, length(self.initial), books, occasion)
             seeds = seeds.best(len(seeds))
         algorithm = self.now(books)
         memory = algorithm.init(space, seeds, random.split(as_key(key), 1)[0])
-        run = Run(key, books, jax.tree.map(jnp.asarray, memory), None)
+        run = Run(key, books, *jax.tree.map(jnp.asarray, (memory, None, self.context)))
         if algorithm.population(run.memory) is not None:
             return run
-        size = self._batch_size(run)
-        unscored = jnp.full(size, worst(objective.cost_type))
-        return dataclasses.replace(
-            run, latest=Population(space.repair(space.blank(size)), unscored)
-        )
+        asked = self._asked_shapes(run)[0]
+        if isinstance(asked, Implicit):
+            return dataclasses.replace(run, latest=seeds.unscored(None, len(asked)))
+        return dataclasses.replace(run, latest=objective.blank(length(asked)))
 
     def advance(self, run: Run) -> Run:
         """The run one generation later."""
         objective, space = self.objective, self.objective.space
-        algorithm, books = self.now(run.books), run.books
-        keys = ask_key, _, tell_key = self._keys(run.key, books)
+        algorithm, books, context = self.now(run.books), run.books, run.context
+        ask_key, score_key, tell_key = self._keys(run.key, books)
+        occasion = Occasion(score_key, books.generation + 1, _CANDIDATES, context)
         if objective.changes:
             books = books.forget_best(books.generation > 0)
 
-        genomes, pending = algorithm.ask(space, run.memory, ask_key)
-        genomes = space.repair(_like(space, genomes))
+        candidates, pending = self._ask(algorithm, run.memory, ask_key)
         wanted = algorithm.wanted(run.memory)
-        used = jnp.asarray(length(genomes) if wanted is None else wanted, jnp.int32)
-        scored, books = self._score(genomes, used, books, keys, _CANDIDATES)
+        used = _size(candidates) if wanted is None else wanted
+        scored, books = self._score(candidates, used, books, occasion)
         if objective.changes and objective.reevaluate:
-            pending, books = self._score_survivors(pending, books, keys)
+            pending, books = self._score_survivors(pending, books, occasion)
         memory = algorithm.tell(space, pending, scored, tell_key)
         memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, run.memory)
 
+        if context is not None and scored.details is not None:
+            context = space.gathered(context, scored.details.aux, is_valid(scored.costs))
         if objective.noise:
-            books = self._confirm(algorithm.mean(space, memory), books, keys)
+            # A mean that has not learnt would not show what a learner's solutions are worth.
+            mean = None if algorithm.learning else algorithm.mean(space, memory)
+            books = self._confirm(mean, books, occasion._replace(context=context))
         if objective.changes:
             best = select(is_valid(books.best.costs), books.best, run.books.best)
             books = dataclasses.replace(books, best=best)
-        return Run(
-            run.key, books.close_generation(), memory, None if run.latest is None else scored
-        )
+        latest = None if run.latest is None else scored
+        return Run(run.key, books.close_generation(), memory, latest, context)
 
     def demand(self, run: Run) -> Array:
         """The most evaluations that the next generation can use."""
-        objective = self.objective
+        objective, learning = self.objective, self.algorithm.learning
         wanted = self.now(run.books).wanted(run.memory)
         demand = jnp.asarray(self._batch_size(run) if wanted is None else wanted, jnp.int32)
         if objective.changes and objective.reevaluate:
-            survivors = sum(map(len, _populations(self._asked_shapes(run)[1])))
+            held = populations_in(self._asked_shapes(run)[1])
+            survivors = sum(len(members) for members in held if members.genomes is not None)
             demand += jnp.where(run.books.generation > 0, jnp.int32(survivors), 0)
+        if learning is not None:
+            demand *= 1 + learning.learner.most(objective.space)
         return demand + int(objective.noise is not None)
 
     def mean(self, run: Run) -> Genomes | None:
@@ -119,68 +130,112 @@ class Search(eqx.Module):
         """The algorithm with its schedules at their present values."""
         return at_time(self.algorithm, books.generation, books.evaluations.approximately())
 
+    def _check(self) -> None:
+        name, objective = type(self.algorithm).__name__, self.objective
+        learning, count = self.algorithm.learning, objective.form.objectives
+        if count > 1 and (learning or not self.algorithm.takes_several_objectives):
+            raise ValueError(
+                f"{name} needs one number for one solution, but the function returned {count}. "
+                "It is given a single solution, never a population. Combine several terms with a "
+                "sum or a mean, or keep them as objectives with evo.NSGA2() or evo.NSGA3()."
+            )
+        if objective.host and learning and learning.learner.evaluates:
+            raise TypeError(
+                f"{name} calls the function from compiled code, which a host function cannot be. "
+                "Do the local search inside the function, or write the function in JAX."
+            )
+
     def _keys(self, key: Array, books: Books) -> Array:
         """The next generation's keys: for asking, for evaluating and for telling."""
         return random.split(as_key(key), 3, stream=books.generation + 1)
 
     def _batch_size(self, run: Run) -> int:
-        return length(self._asked_shapes(run)[0]) if run.latest is None else len(run.latest)
+        return _size(self._asked_shapes(run)[0]) if run.latest is None else len(run.latest)
 
-    def _asked_shapes(self, run: Run) -> tuple[Genomes, Any]:
-        algorithm, space = self.now(run.books), self.objective.space
-        return jax.eval_shape(lambda: algorithm.ask(space, run.memory, as_key(run.key)))
+    def _asked_shapes(self, run: Run) -> tuple[Any, Any]:
+        algorithm = self.now(run.books)
+        return jax.eval_shape(lambda: self._ask(algorithm, run.memory, as_key(run.key)))
+
+    def _ask(self, algorithm: Algorithm, memory: Any, key: Array) -> tuple[Any, Any]:
+        objective, space = self.objective, self.objective.space
+        candidates, pending = algorithm.ask(space, memory, key)
+        if isinstance(candidates, Implicit):
+            if not (objective.host or objective.encoded or algorithm.learning):
+                return candidates, pending
+            candidates = candidates.built(space)
+        if objective.timed and algorithm.collapses:
+            stir_key = random.split(key, 1, stream=1)[0]
+            candidates = _STIRRING.apply(stir_key, candidates, None, space)[0]
+        return space.repair(_like(space, candidates)), pending
 
     def _score(
-        self, genomes: Genomes, used: Array, books: Books, keys: Array, batch: int
+        self, candidates: Any, used: Any, books: Books, occasion: Occasion
     ) -> tuple[Population, Books]:
-        def costs_of(rows: slice, batch: int) -> Array:
-            return self.objective.costs(
-                take(genomes, rows), used, keys[1], books.generation + 1, batch
-            )
+        """The candidates as the algorithm is to see them, and the books with them entered."""
+        objective, size, used = self.objective, _size(candidates), jnp.asarray(used, jnp.int32)
+        wanted = jnp.arange(size, dtype=jnp.int32) < used
+        learning = None if occasion.batch in (_SEEDS, _CONFIRMATION) else self.algorithm.learning
+        genomes, spent = candidates, None
+        if learning is not None:
+            genomes, spent = objective.learnt(learning.learner, candidates, occasion)
+            genomes, spent = select(wanted, (genomes, spent + 1), (candidates, 0 * spent))
 
-        size = length(genomes)
-        usual = self.algorithm.usually_wanted if batch == _CANDIDATES else None
-        if usual is None or 2 * usual > size or self.objective.oracle is not None:
-            costs = costs_of(slice(None), batch)
+        usual = self.algorithm.usually_wanted if occasion.batch == _CANDIDATES else None
+        if usual is None or 2 * usual > size or objective.host:
+            scored = objective.scored(genomes, used, occasion)
         else:
             # A steady-state method wants most rows only in its first generation.
-            costs = jnp.resize(costs_of(slice(usual), batch), (size,))
-            rest = slice(usual, None)
-            costs = rarely(
-                used > usual, lambda c: with_tail(c, costs_of(rest, _RARE_CANDIDATES)), costs
-            )
-        scored = Population(genomes, costs).only(jnp.arange(size, dtype=jnp.int32) < used)
+            def with_rest(marks: Population) -> Population:
+                rest, rare = take(genomes, slice(usual, None)), _RARE_CANDIDATES
+                return with_tail(
+                    marks, objective.scored(rest, used, occasion._replace(batch=rare)).marks
+                )
+
+            marks = objective.scored(take(genomes, slice(usual)), used, occasion).marks
+            marks = take(marks, jnp.arange(size, dtype=jnp.int32) % usual)
+            scored = rarely(used > usual, with_rest, marks).holding(genomes)
+        scored = scored.only(wanted)
+
+        def genome_at(row: Array) -> Genomes:
+            if isinstance(candidates, Implicit):
+                return candidates.genome(objective.space, row)
+            return take(scored.genomes, row)
+
         # Under noise, only the confirming evaluation can reach a milestone.
-        judged = self.objective.noise is None or batch == _CONFIRMATION
-        return scored, books.enter(scored, used, self.milestones if judged else None)
+        judged = objective.noise is None or occasion.batch == _CONFIRMATION
+        books = books.enter(scored, genome_at, used, spent, self.milestones if judged else None)
+        return scored if learning is None or learning.inherited else scored.holding(
+            candidates
+        ), books
 
-    def _score_survivors(self, pending: Any, books: Books, keys: Array) -> tuple[Any, Books]:
+    def _score_survivors(self, pending: Any, books: Books, occasion: Occasion) -> tuple[Any, Books]:
         """Score again each population that the algorithm will compare the candidates with."""
-        nodes, structure = jax.tree.flatten(pending, is_leaf=_is_population)
-        for index, node in enumerate(nodes):
-            if _is_population(node) and len(node):
-                # Rows that only hold a place, or have failed, stay as they are.
-                stale = is_valid(node.costs) & (books.generation > 0)
-                used = jnp.where(stale, jnp.arange(1, len(node) + 1, dtype=jnp.int32), 0).max()
-                fresh, books = self._score(node.genomes, used, books, keys, _SURVIVORS + index)
-                nodes[index] = select(stale, fresh, node)
-        return jax.tree.unflatten(structure, nodes), books
+        batches = itertools.count(_SURVIVORS)
 
-    def _confirm(self, mean: Genomes | None, books: Books, keys: Array) -> Books:
+        def scored_again(held: Population) -> Population:
+            nonlocal books
+            if held.genomes is None or not len(held):
+                return held
+            # Rows that only hold a place, or have failed, stay as they are.
+            stale = is_valid(held.costs) & (books.generation > 0)
+            used = jnp.where(stale, jnp.arange(1, len(held) + 1, dtype=jnp.int32), 0).max()
+            again = occasion._replace(batch=next(batches))
+            fresh, books = self._score(held.genomes, used, books, again)
+            return select(stale, fresh, held)
+
+        pending = map_populations(scored_again, pending)
+        return pending, books
+
+    def _confirm(self, mean: Genomes | None, books: Books, occasion: Occasion) -> Books:
         """Score the chosen solution once more, since the draw that made it best was a lucky one."""
         chosen = books.best.genomes if mean is None else self.objective.space.repair(mean)
-        genomes = jax.tree.map(lambda leaf: leaf[None], chosen)
-        fresh_keys = random.split(keys[1], 2, stream=2**31)
-        books = books.forget_best(jnp.array(True))
-        return self._score(genomes, jnp.int32(1), books, fresh_keys, _CONFIRMATION)[1]
+        fresh_key = random.split(occasion.key, 2, stream=2**31)[1]
+        occasion = occasion._replace(key=fresh_key, batch=_CONFIRMATION)
+        return self._score(take(chosen, None), 1, books.forget_best(jnp.array(True)), occasion)[1]
 
 
-def _is_population(node: Any) -> bool:
-    return isinstance(node, Population)
-
-
-def _populations(tree: Any) -> list[Population]:
-    return [node for node in jax.tree.leaves(tree, is_leaf=_is_population) if _is_population(node)]
+def _size(candidates: Any) -> int:
+    return len(candidates) if isinstance(candidates, Implicit) else length(candidates)
 
 
 def _like(space: Any, genomes: Genomes) -> Genomes:

@@ -15,15 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.algorithms.protocol import Population
+from evojax_core.algorithms.population import Population
 from evojax_core.engine.generation import Run, Search
 from evojax_core.kernels.control import take
-from evojax_core.kernels.costs import float_type, is_valid
+from evojax_core.kernels.costs import float_type, is_feasible, is_valid
 from evojax_core.spaces import Space
 
 Metric = Callable[[Any, Array], Any]
 
 _DIVERSITY_PAIRS = 16
+# The mean distance between two draws of a standard normal: 2 / √π.
+_NORMAL_DISTANCE = 1.1283792
 
 
 class Recorder(NamedTuple):
@@ -36,19 +38,28 @@ class Recorder(NamedTuple):
         """One record. `best` and `mean` are costs."""
         algorithm, space, books = search.now(run.books), search.objective.space, run.books
         population = run.population(algorithm)
-        costs = population.costs
+        best, objectives = books.best, population.objectives
         record = {
             "evaluations high": books.evaluations.high,
             "evaluations low": books.evaluations.low,
-            "best": books.best.costs,
-            "mean": _mean(costs),
-            "diversity": _diversity(space, population),
+            "best": objectives.min(axis=0) if best.is_plural else best.objectives,
+            "mean": _mean(objectives),
         }
         if (step_size := algorithm.step_size(space, run.memory)) is not None:
             record["step_size"] = jnp.asarray(step_size)
+        if population.genomes is None:
+            record["diversity"] = _NORMAL_DISTANCE * record["step_size"]
+        else:
+            record["diversity"] = _diversity(space, population)
+        if best.details is not None and best.details.violation is not None:
+            record["violation"] = jnp.where(is_valid(best.costs), best.details.violation, jnp.nan)
+        if algorithm.niches(run.memory) is not None:
+            record["coverage"] = is_feasible(population.costs).mean(dtype=jnp.float32)
         for name, metric in self.metrics:
-            solutions = eqx.filter_vmap(space.decode)(population.genomes)
-            value = jnp.asarray(metric(solutions, search.objective.values(costs)))
+            solutions = None
+            if population.genomes is not None:
+                solutions = eqx.filter_vmap(space.decode)(population.genomes)
+            value = jnp.asarray(metric(solutions, search.objective.values(population)))
             record[name] = value if value.dtype.itemsize >= 4 else value.astype(jnp.float32)
         return record
 
@@ -85,6 +96,8 @@ def read(
     slots, longest = records["best"].shape[1] - 1, max(int(generations.max()), 1)
     stride = 1 << ((longest - 1) // slots).bit_length()
     axis = np.append(np.arange(1, longest, stride), longest)
+    if stride == 1 and (generations == longest).all():
+        return axis, {name: values[:, :longest] for name, values in records.items()}
     columns = np.where(axis < generations[:, None], (axis - 1) % slots, slots)
     rows = np.arange(len(generations))[:, None]
     return axis, {name: values[rows, columns] for name, values in records.items()}

@@ -26,6 +26,13 @@ def initial_genomes(initial: Any, space: Space) -> Genomes | None:
     return jax.tree.map(lambda *rows: np.stack(rows), *genomes) if genomes else None
 
 
+def initial_context(initial: Any, space: Space) -> Any:
+    """The context of the first solution of `initial`, or else of a new one."""
+    if space.context() is None:
+        return None
+    return space.context(*([] if initial is None else _listed(initial, space)[:1]))
+
+
 def _listed(initial: Any, space: Space) -> list[Any]:
     with contextlib.suppress(ValueError):
         space.read(initial)

@@ -12,10 +12,11 @@ from evojax_core.engine.generation import Run, Search
 from evojax_core.engine.history import Recorder
 from evojax_core.engine.stopping import Limits, Stop
 from evojax_core.kernels.control import if_any, rarely, select
+from evojax_core.kernels.records import Module
 from evojax_core.settings import Bundle
 
 
-class Job(eqx.Module):
+class Job(Module):
     """Everything that a run needs besides its own state."""
 
     # The search without its objective's `data` and `chosen`, which follow.
@@ -94,8 +95,10 @@ def run_chunk(
         return search.converged(run), search.algorithm.wanted_stage(run.memory)
 
     def until_one_stops(block: _Block, active: Array) -> _Block:
+        limit = jnp.where(active.any(), generations, 0)
+
         def goes_on(block: _Block) -> Array:
-            return (block.made < generations) & ~(active & (block.verdict != Stop.RUNNING)).any()
+            return (block.made < limit) & ~(active & (block.verdict != Stop.RUNNING)).any()
 
         def generation(block: _Block) -> _Block:
             run, made = advance(block.run), block.made + 1

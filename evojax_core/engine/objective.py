@@ -10,11 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from evojax_core.algorithms.population import Form, Implicit, Population
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.tracing import Traced, cost_of, trace
+from evojax_core.engine.tracing import Traced, trace
 from evojax_core.kernels import random
-from evojax_core.kernels.control import length
+from evojax_core.kernels.control import length, take
 from evojax_core.kernels.costs import float_type, is_valid
+from evojax_core.kernels.pieces import map_rows
+from evojax_core.kernels.records import Module, record
+from evojax_core.operators.learning import Learner
 from evojax_core.spaces import Genomes, Space
 
 
@@ -25,12 +29,24 @@ class Variant(NamedTuple):
     slots: tuple[int, ...]
 
 
-class Question(eqx.Module):
+class Occasion(NamedTuple):
+    """What an evaluation depends on besides its solution."""
+
+    key: Array
+    generation: Array
+    # Each batch of a generation has its own independent noise.
+    batch: int = 0
+    # What the space has gathered from the run's evaluations so far.
+    context: Any = None
+
+
+@record
+class Question:
     """A batch for the host to score, of which only the first `used` count."""
 
     genomes: Genomes
     used: Any
-    # The words of each row's key.
+    # The words of each row's key, under noise.
     keys: Any
     generation: Any
 
@@ -39,11 +55,17 @@ class Question(eqx.Module):
         return length(self.genomes)
 
 
-def _no_answers(question: Question) -> Array:
-    return jnp.zeros(question.size, np.float64)
+class _Live:
+    """A program that traces its function where it is used, as a user's shard_map needs."""
+
+    def __init__(self, problem: Problem, widest: int) -> None:
+        self.problem, self.widest = problem, widest
+
+    def __call__(self, data: list[Any], *inputs: Any) -> Population:
+        return self.problem.marks(self.problem.bound(*inputs)())
 
 
-class Objective(eqx.Module):
+class Objective(Module):
     """Scores genomes.
 
     It can hold the programs of several problems on one kind of space, of which `chosen` picks
@@ -57,37 +79,44 @@ class Objective(eqx.Module):
     sign: Any
     offset: Any
     variants: tuple[Variant, ...] = eqx.field(static=True)
-    cost_type: np.dtype = eqx.field(static=True)
+    form: Form = eqx.field(static=True)
     noise: str | None = eqx.field(static=True)
     timed: bool = eqx.field(static=True)
     reevaluate: bool = eqx.field(static=True)
     encoded: bool = eqx.field(static=True)
-    # For a host function, what stands in for it while a generation is traced.
-    oracle: Callable[[Question], Array] | None = eqx.field(static=True)
+    host: bool = eqx.field(static=True)
+    # What stands in for a host function while a generation is traced.
+    oracle: Callable[[Question], Population] | None = eqx.field(static=True, default=None)
 
     @staticmethod
-    def of(problem: Problem, traced: Traced | None = None, *, live: bool = False) -> "Objective":
-        """With `live`, the function is traced where it is used, as a user's shard_map needs."""
-        variant, cost_type = Variant(None, ()), np.dtype(np.float64)
+    def of(
+        problem: Problem,
+        traced: Traced | None = None,
+        *,
+        live: bool = False,
+        form: Any = None,
+    ) -> "Objective":
+        """`form` is that of a host function. Any other's is found by tracing it."""
+        variant = Variant(None, ())
         data: list[Any] = []
         if not problem.host:
             program, data = trace(problem, {} if traced is None else traced)
-            variant, cost_type = Variant(program, tuple(range(len(data)))), program.cost_type
+            variant, form = Variant(program, tuple(range(len(data)))), program.form
         if live:
-            variant, data = Variant(lambda _, *inputs: cost_of(problem, *inputs), ()), []
+            variant, data = Variant(_Live(problem, variant.program.widest), ()), []
         return Objective(
             problem.space,
             tuple(data),
             chosen=np.int32(0),
-            sign=np.int32(-1 if problem.maximize else 1),
+            sign=np.where(problem.maximize, np.int32(-1), np.int32(1)),
             offset=problem.offset,
             variants=(variant,),
-            cost_type=cost_type,
+            form=form,
             noise=problem.noise,
             timed=problem.timed,
             reevaluate=problem.reevaluate,
             encoded=problem.encoded,
-            oracle=_no_answers if problem.host else None,
+            host=problem.host,
         )
 
     @property
@@ -95,29 +124,55 @@ class Objective(eqx.Module):
         """Whether a solution's cost can differ from one generation to the next."""
         return self.timed or self.noise is not None
 
-    def costs(
-        self, genomes: Genomes, used: Array, key: Array, generation: Array, batch: int
-    ) -> Array:
-        """The costs of `genomes`. Each `batch` of a generation has its own independent noise."""
-        independent = self.noise == "independent"
-        keys = random.split(key, length(genomes), stream=batch) if independent else key
-        if self.oracle is not None:
-            words = jnp.broadcast_to(jax.random.key_data(keys), (length(genomes), 2))
-            return self.oracle(Question(genomes, used, words, generation))
+    def blank(self, size: int) -> Population:
+        return self.form.unscored(0).blank(self.space, size)
 
-        def evaluate(variant: Variant) -> Array:
-            data = [self.data[slot] for slot in variant.slots]
+    def scored(self, candidates: Genomes | Implicit, used: Array, occasion: Occasion) -> Population:
+        """The candidates with their costs. Implicit ones come back with no genomes."""
+        is_implicit = isinstance(candidates, Implicit)
+        size = len(candidates) if is_implicit else length(candidates)
+        keys = self._own_keys(occasion, size)
+        if self.host:
+            if self.oracle is None:
+                return self.blank(size).holding(candidates)
+            words = jax.random.key_data(occasion.key if keys is None else keys)
+            each = jnp.broadcast_to(words, (size, 2)) if self.noise else None
+            return self.oracle(Question(candidates, used, each, occasion.generation))
 
-            def one(genome: Genomes, key: Array) -> Array:
-                solution = genome if self.encoded else self.space.decode(genome)
-                return variant.program(data, solution, key, generation)
+        def evaluate(variant: Variant) -> Population:
+            marks = functools.partial(self._marks, variant, occasion)
+            if is_implicit:
+                return candidates.map(self.space, lambda x, row: marks(x, take(keys, row)))
+            rows, widest = (candidates, keys), variant.program.widest
+            return map_rows(lambda row: marks(self._argument(row[0]), row[1]), rows, widest)
 
-            return jax.vmap(one, in_axes=(0, 0 if independent else None))(genomes, keys)
+        return self._by_variant(evaluate).holding(None if is_implicit else candidates)
 
-        return lax.switch(self.chosen, [functools.partial(evaluate, v) for v in self.variants])
+    def learnt(
+        self, learner: Learner, genomes: Genomes, occasion: Occasion
+    ) -> tuple[Genomes, Array]:
+        """The genomes after learning, and the evaluations that each took."""
+        size = length(genomes)
+        # Under noise, learning sees other draws than the scoring that follows it.
+        noise_key, learning_key = random.split(occasion.key, 2, stream=2**30 + occasion.batch)
+        occasion = occasion._replace(key=noise_key)
+        rows = genomes, self._own_keys(occasion, size), random.split(learning_key, size)
 
-    def values(self, costs: Array) -> Array:
-        """Costs in the user's sign, with NaN for failures."""
+        def learn(variant: Variant) -> tuple[Genomes, Array]:
+            def one(row: Any) -> tuple[Genomes, Array]:
+                def cost(genome: Genomes) -> Array:
+                    return self._marks(variant, occasion, self._argument(genome), row[1]).costs
+
+                genome, spent = learner.improve(row[2], row[0], cost, self.space)
+                return genome, jnp.asarray(spent, jnp.int32)
+
+            return map_rows(one, rows)
+
+        return self._by_variant(learn)
+
+    def values(self, members: Population) -> Array:
+        """The members' values in the user's sign, with NaN for failures."""
+        costs = members.objectives
         if self.offset is None and costs.dtype.kind == "i":
             return costs * jnp.asarray(self.sign, costs.dtype)
         dtype = float_type(costs)
@@ -125,3 +180,20 @@ class Objective(eqx.Module):
         if self.offset is not None:
             values += jnp.asarray(self.offset, dtype)
         return jnp.where(is_valid(costs), values, jnp.nan)
+
+    def _argument(self, genome: Genomes) -> Any:
+        return genome if self.encoded else self.space.decode(genome)
+
+    def _own_keys(self, occasion: Occasion, size: int) -> Array | None:
+        if self.noise != "independent":
+            return None
+        return random.split(occasion.key, size, stream=occasion.batch)
+
+    def _marks(self, variant: Variant, occasion: Occasion, argument: Any, key: Any) -> Population:
+        data = [self.data[slot] for slot in variant.slots]
+        argument = self.space.in_context(argument, occasion.context)
+        key = occasion.key if key is None else key
+        return variant.program(data, argument, key, occasion.generation)
+
+    def _by_variant(self, work: Callable[[Variant], Any]) -> Any:
+        return lax.switch(self.chosen, [functools.partial(work, v) for v in self.variants])

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,19 +11,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, NeedsVector
+from evojax_core.engine.scores import marks_of, values_of
+from evojax_core.kernels.records import Module
 from evojax_core.settings import Bundle
 from evojax_core.settings.base import describe
 from evojax_core.spaces import Space
+from evojax_core.spaces.joined import Joined
+
+USUAL_SLACK = 1e-4
 
 
-class Problem(eqx.Module):
+class Problem(Module):
     """A function to minimise or maximise over a space.
 
     Args:
-        fn: `fn(solution, *args)` scores one solution with one number. NaN and ±inf count as
-            failed evaluations, which rank last.
+        fn: `fn(solution, *args)` scores one solution with a number, a vector of objectives or
+            an `evo.Score`. NaN and ±inf count as failed evaluations, which rank last.
         space: The solutions.
-        maximize: Whether higher values are better.
+        maximize: Whether higher values are better, or a list with that for each objective.
         args: Data for `fn`. Arrays and floats are traced; ints and other objects are static.
         host: Whether `fn` is plain Python, to be called one solution at a time with NumPy
             arrays and Python values. Its floats, in and out, are float64.
@@ -31,6 +39,11 @@ class Problem(eqx.Module):
         reevaluate: Whether survivors are scored again in each generation of a noisy or timed
             problem, so that they are compared with their children on equal terms.
         optimum, optimal_solution: The best value, and a solution that has it, where known.
+        front: For several objectives, points on the best front, a row each, for IGD+.
+        reference: For several objectives, the point from which hypervolume is measured.
+        slack: How far from 0 an equality constraint may be and still be met.
+        held_out: A function of one solution, and of `key=` under noise, that the search never
+            sees. Results give its value on their best solution, and do not count that call.
         offset: A constant added to `fn` in float64 on the host, so that it costs no precision.
         x64: Whether `fn` needs JAX's 64-bit types. A float64 space implies it.
         encoded: Pass `fn` the genome itself, such as the packed uint32 words of `Bits`.
@@ -46,7 +59,11 @@ class Problem(eqx.Module):
     optimum: float | None
     optimal_solution: Any
     offset: float | None
-    maximize: bool = eqx.field(static=True)
+    front: Any
+    reference: Any
+    _held_out: Bundle[Callable[..., Any] | None]
+    slack: float = eqx.field(static=True)
+    maximize: bool | tuple[bool, ...] = eqx.field(static=True)
     host: bool = eqx.field(static=True)
     version: str | None = eqx.field(static=True)
     noise: str | None = eqx.field(static=True)
@@ -62,7 +79,7 @@ class Problem(eqx.Module):
         fn: Callable[..., Any],
         space: Space,
         *,
-        maximize: bool = False,
+        maximize: bool | Sequence[bool] = False,
         args: tuple[Any, ...] = (),
         host: bool = False,
         noise: str | None = None,
@@ -70,6 +87,10 @@ class Problem(eqx.Module):
         reevaluate: bool = True,
         optimum: float | None = None,
         optimal_solution: Any = None,
+        front: Any = None,
+        reference: Any = None,
+        slack: float = USUAL_SLACK,
+        held_out: Callable[..., Any] | None = None,
         offset: float | None = None,
         x64: bool = False,
         encoded: bool = False,
@@ -86,14 +107,23 @@ class Problem(eqx.Module):
             raise TypeError("Problem's args must be a tuple. For one argument, write args=(data,).")
         if noise not in (None, "independent", "shared"):
             raise ValueError(f"noise must be None, 'independent' or 'shared', not {noise!r}.")
-        if maximize not in (True, False):
-            raise TypeError(f"maximize must be True or False, not {maximize!r}.")
+        directions = np.asarray(maximize).reshape(-1).tolist()
+        if not directions or any(direction not in (True, False) for direction in directions):
+            raise TypeError(f"maximize must be True, False or a list of them, not {maximize!r}.")
+        if not 0 <= slack < np.inf:
+            raise ValueError(f"slack must be 0 or more, not {slack}.")
+        if held_out is not None and (host or not callable(held_out)):
+            raise TypeError("held_out must be a function of one solution, on a problem in JAX.")
+        self.maximize = tuple(map(bool, directions)) if directions[1:] else bool(directions[0])
+        self.front = None if front is None else np.array(front, np.float64, ndmin=2)
+        self.reference = None if reference is None else np.array(reference, np.float64, ndmin=1)
+        self.slack, self._held_out = float(slack), Bundle.of(held_out)
         self.space, self.call = space, Bundle.of((fn, tuple(args)))
         self.optimum = None if optimum is None else float(optimum)
         self.optimal_solution = optimal_solution
         self._labels = tuple((labels or {}).items())
         self.offset = None if offset is None else float(offset)
-        self.maximize, self.noise, self.timed = bool(maximize), noise, bool(timed)
+        self.noise, self.timed = noise, bool(timed)
         self.reevaluate, self.encoded = bool(reevaluate), bool(encoded)
         self.host, self.version = bool(host), None if version is None else str(version)
         self.x64 = bool(x64 or host or space.x64 or any(map(_overflows_int32, self.call.arrays)))
@@ -111,6 +141,12 @@ class Problem(eqx.Module):
     def labels(self) -> dict[str, Any]:
         return dict(self._labels)
 
+    @property
+    def held_out(self) -> "Problem | None":
+        """The held-out score as a problem of its own."""
+        fn = self._held_out.open()
+        return None if fn is None else Problem(fn, self.space, noise=self.noise, x64=self.x64)
+
     def labelled(self, labels: Mapping[str, Any]) -> "Problem":
         """A copy with these labels as well, except where it has its own."""
         problem = copy.copy(self)
@@ -119,51 +155,67 @@ class Problem(eqx.Module):
         )
         return problem
 
+    def suited_to(self, algorithm: Algorithm) -> "Problem":
+        """This problem, with named numbers joined into one vector if the algorithm needs that."""
+        if self.encoded or not Joined.can_join(self.space):
+            return self
+        try:
+            algorithm.fitted(self.space)
+        except NeedsVector:
+            problem = copy.copy(self)
+            object.__setattr__(problem, "space", Joined(self.space))  # type: ignore[arg-type]
+            return problem
+        return self
+
     def precision(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which JAX has the types that this problem needs."""
         return jax.enable_x64(self.x64 or jax.enable_x64.value)
 
-    def score(self, argument: Any, key: Any, generation: Any) -> Any:
-        """`fn` of `argument`, with its args and whichever of the others it takes."""
+    def bound(self, argument: Any, key: Any, generation: Any) -> Callable[[], Any]:
+        """The call of `fn` on `argument`, with its args and whichever of the others it takes."""
         fn, args = self.call.open()
-        if self.host and not self.encoded:
-            argument = jax.tree.map(_widened, argument)
         extras = {"key": key} if self.noise else {}
         if self.timed:
             extras["generation"] = generation
-        return fn(argument, *args, **extras)
+        return functools.partial(fn, argument, *args, **extras)
 
-    def number(self, value: Any) -> float:
-        """What a host function returned, as a float."""
-        array = np.asarray(value)
-        if array.size != 1 or array.dtype.kind not in "biuf":
-            raise TypeError(f"The function {self.name} must return one number, not {value!r}.")
-        return float(array.item())
+    def marks(self, returned: Any) -> Population:
+        """What `fn` returned, as a cost with its details."""
+        return marks_of(returned, self.name, self.maximize, self.slack, host=self.host)
 
     def evaluate(self, solution: Any, *, key: Any = None, generation: int = 1) -> Any:
-        """The value of one solution, which may lie outside the bounds.
+        """The value of one solution, which may lie outside the bounds, or its objectives.
 
         A noisy problem uses `key`, by default that of seed 0, and a timed one `generation`.
         """
-        if self.host:
-            key = jax.random.key(0) if self.noise and key is None else key
-            return np.float64(
-                self.number(self.score(solution, key, generation)) + (self.offset or 0)
-            )
+        returned = self._called(solution, key, generation)
         with self.precision():
-            argument = self.space.read(solution)
-            if self.encoded:
-                argument = self.space.encode(argument)
-            argument, problem = jax.tree.map(_on_device, (argument, self))
-            key = jax.random.key(0) if key is None else key
-            value = jnp.squeeze(jnp.asarray(problem.score(argument, key, jnp.int32(generation))))
+            value = values_of(returned, self.name, host=self.host).squeeze()
         if isinstance(value, jax.core.Tracer):
             return value if self.offset is None else value + self.offset
         number = np.asarray(value)[()]
         return number if self.offset is None else np.float64(number) + self.offset
 
+    def violation(self, solution: Any, *, key: Any = None, generation: int = 1) -> float:
+        """The sum of the amounts by which a solution misses its constraints: 0 if feasible."""
+        with self.precision():
+            details = self.marks(self._called(solution, key, generation)).details
+        return 0.0 if details is None or details.violation is None else float(details.violation)
+
+    def _called(self, solution: Any, key: Any, generation: int) -> Any:
+        key = jax.random.key(0) if self.noise and key is None else key
+        if self.host:
+            return self.bound(jax.tree.map(_widened, solution), key, generation)()
+        with self.precision():
+            argument = self.space.read(solution)
+            if self.encoded:
+                argument = self.space.encode(argument)
+            argument, problem = jax.tree.map(_on_device, (argument, self))
+            return problem.bound(argument, key, jnp.int32(generation))()
+
     def __repr__(self) -> str:
-        return f"Problem({self.name}, {self.space}{', maximize=True' if self.maximize else ''})"
+        direction = f", maximize={self.maximize}" if self.maximize else ""
+        return f"Problem({self.name}, {self.space}{direction})"
 
 
 def _widened(leaf: Any) -> Any:

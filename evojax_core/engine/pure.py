@@ -6,12 +6,14 @@ import equinox as eqx
 import jax
 from jax import Array
 
-from evojax_core.algorithms.protocol import Algorithm, Population
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.engine.generation import Run, Search
-from evojax_core.engine.initial import initial_genomes
+from evojax_core.engine.initial import initial_context, initial_genomes
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.kernels.counting import Count
+from evojax_core.kernels.records import Module
 from evojax_core.kernels.threefry import key_words
 from evojax_core.settings import Bundle
 from evojax_core.settings.schedules import with_budget
@@ -22,9 +24,11 @@ class Scored(NamedTuple):
 
     solution: Any
     value: Array
+    # By how much they miss the constraints, if there are any.
+    violation: Array | None = None
 
 
-class State(eqx.Module):
+class State(Module):
     """A run between two generations. It is a pytree of arrays."""
 
     run: Run
@@ -60,44 +64,49 @@ def init(algorithm: Algorithm, problem: Problem, key: Array, *, initial: Any = N
 
     Run i of `evo.run(..., seed=s)` has the key `jax.random.fold_in(jax.random.key(s), i)`.
     """
-    _check(algorithm, problem)
+    problem = _checked(algorithm, problem)
     if isinstance(key, int):
         raise TypeError(f"init takes a JAX key: jax.random.key({key}).")
-    return _init(Bundle.of(algorithm), problem, key, initial_genomes(initial, problem.space))
+    start = initial_genomes(initial, problem.space), initial_context(initial, problem.space)
+    return _init(Bundle.of(algorithm), problem, key, *start)
 
 
 def step(algorithm: Algorithm, problem: Problem, state: State) -> State:
     """The state one generation later. It never stops by itself."""
-    _check(algorithm, problem)
+    problem = _checked(algorithm, problem)
     return _step(Bundle.of(algorithm), problem, state.run)
 
 
 def population(algorithm: Algorithm, problem: Problem, state: State) -> Scored:
     """The population of one run, with a leading axis of individuals."""
+    problem = problem.suited_to(algorithm)
     members = state.run.population(algorithm.fitted(problem.space))
-    return _scored(Objective.of(problem), members)
+    return _scored(Objective.of(problem), members, state.run.context)
 
 
-def _check(algorithm: Algorithm, problem: Problem) -> None:
+def _checked(algorithm: Algorithm, problem: Problem) -> Problem:
     check_types(algorithm, problem)
     if problem.host:
-        raise TypeError(f"{problem.name} is a host function, which cannot be traced. Use evo.run.")
+        raise TypeError(f"{problem.name} is a host function. Use evo.run or evo.AskTell.")
     if problem.x64 and not jax.enable_x64.value:
         raise RuntimeError(
             f"The problem {problem.name} needs 64-bit types, which `init` and `step` cannot switch "
             "on from inside your own transformations. Put your whole loop under "
             "`with jax.enable_x64():`, or use evo.run, which does that itself."
         )
+    return problem.suited_to(algorithm)
 
 
-def _search(algorithm: Bundle[Algorithm], problem: Problem, initial: Any = None) -> Search:
+def _search(
+    algorithm: Bundle[Algorithm], problem: Problem, initial: Any = None, context: Any = None
+) -> Search:
     fitted = with_budget(algorithm.open().fitted(problem.space), None, None)
-    return Search(fitted, Objective.of(problem, live=True), initial)
+    return Search(fitted, Objective.of(problem, live=True), initial, context=context)
 
 
 @jax.jit
-def _init(algorithm: Bundle[Algorithm], problem: Problem, key: Array, initial: Any) -> State:
-    search = _search(algorithm, problem, initial)
+def _init(algorithm: Bundle[Algorithm], problem: Problem, key: Array, *start: Any) -> State:
+    search = _search(algorithm, problem, *start)
     return _state(search, search.advance(search.begin(key_words(key))))
 
 
@@ -108,8 +117,13 @@ def _step(algorithm: Bundle[Algorithm], problem: Problem, run: Run) -> State:
 
 
 def _state(search: Search, run: Run) -> State:
-    return State(run, Bundle.of(_scored(search.objective, run.books.best), eqx.is_array))
+    best = _scored(search.objective, run.books.best, run.context)
+    return State(run, Bundle.of(best, eqx.is_array))
 
 
-def _scored(objective: Objective, members: Population) -> Scored:
-    return Scored(objective.space.decode(members.genomes), objective.values(members.costs))
+def _scored(objective: Objective, members: Population, context: Any) -> Scored:
+    space, solution = objective.space, None
+    if members.genomes is not None:
+        solution = space.in_context(space.decode(members.genomes), context)
+    violation = None if members.details is None else members.details.violation
+    return Scored(solution, objective.values(members), violation)

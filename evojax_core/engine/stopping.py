@@ -10,6 +10,7 @@ from jax import Array
 from evojax_core.engine.generation import Run, Search
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
+from evojax_core.kernels.records import Module
 
 MOST_GENERATIONS = 2**31 - 2
 
@@ -28,9 +29,10 @@ class Stop(enum.IntEnum):
     INTERRUPTED = 8
     # Not an end: the run goes on in another program, at the stage that its algorithm wants.
     MOVING = 9
+    INFEASIBLE = 10
 
 
-class Limits(eqx.Module):
+class Limits(Module):
     """The stopping rules as traced numbers. A rule that is off has a limit out of reach."""
 
     generations: Any

@@ -8,18 +8,18 @@ that it closes over become inputs.
 import functools
 import hashlib
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend import core
 
+from evojax_core.algorithms.population import Form, Population
 from evojax_core.engine.problem import Problem
-from evojax_core.kernels.costs import to_costs
+from evojax_core.kernels.pieces import contents, largest_array
 from evojax_core.kernels.threefry import as_key, plain
 from evojax_core.settings import Bundle
 
@@ -27,32 +27,30 @@ _UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError
 
 
 class Program:
-    """The cost of one solution, given the problem's data."""
+    """The marks of one solution, given the problem's data."""
 
-    def __init__(self, jaxpr: Any, constants: int) -> None:
-        self._jaxpr, self._constants = jaxpr, constants
-        self.cost_type = np.dtype(jaxpr.outvars[0].aval.dtype)
+    def __init__(self, jaxpr: Any, constants: int, form: Form) -> None:
+        self._jaxpr, self._constants, self.form = jaxpr, constants, form
 
-    def __call__(self, data: list[Any], solution: Any, key: Array, generation: Array) -> Array:
+    def __call__(self, data: list[Any], solution: Any, key: Array, generation: Array) -> Population:
         constants, args = data[: self._constants], data[self._constants :]
         inputs = [*args, *Bundle.of(solution, eqx.is_array).arrays, key, generation]
-        return jax.core.eval_jaxpr(self._jaxpr, constants, *inputs)[0]
+        return self.form.tree.unflatten(jax.core.eval_jaxpr(self._jaxpr, constants, *inputs))
 
     @functools.cached_property
     def widest(self) -> int:
         """The bytes in the largest array that one evaluation makes."""
-        avals: list[Any] = [
-            variable.aval
-            for jaxpr in _contents(self._jaxpr)
-            if isinstance(jaxpr, core.Jaxpr)
-            for equation in jaxpr.eqns
-            for variable in equation.outvars
-        ]
-        return max((a.size * a.dtype.itemsize for a in avals if hasattr(a, "dtype")), default=0)
+        return largest_array(self._jaxpr)
+
+    @functools.cached_property
+    def loops(self) -> bool:
+        """Whether it holds a loop, and so may be costly however small its arrays are."""
+        inner = (jaxpr for jaxpr in contents(self._jaxpr) if isinstance(jaxpr, core.Jaxpr))
+        return any(e.primitive.name in ("while", "scan") for jaxpr in inner for e in jaxpr.eqns)
 
     @functools.cached_property
     def _identity(self) -> tuple[str, str]:
-        arrays = [item for item in _contents(self._jaxpr) if not isinstance(item, core.Jaxpr)]
+        arrays = [item for item in contents(self._jaxpr) if not isinstance(item, core.Jaxpr)]
         return str(self._jaxpr), digest(*arrays)
 
     @functools.cached_property
@@ -75,8 +73,8 @@ Traced = dict[Hashable, tuple[Program, list[Any]]]
 def trace(problem: Problem, traced: Traced) -> tuple[Program, list[Any]]:
     """A problem's program, and the data to call it with."""
     arrays, tree = jax.tree.flatten((problem.call, Bundle.of(problem.space)))
-    flags = problem.maximize, problem.noise, problem.timed, problem.encoded, jax.enable_x64.value
-    structure = tree, tuple(map(jax.typeof, arrays)), flags
+    flags = problem.maximize, problem.noise, problem.timed, problem.encoded, problem.slack
+    structure = tree, tuple(map(jax.typeof, arrays)), flags, jax.enable_x64.value
     if structure not in traced:
         traced[structure] = _trace(problem)
     program, constants = traced[structure]
@@ -93,13 +91,15 @@ def _trace(problem: Problem) -> tuple[Program, list[Any]]:
     argument = eqx.filter_eval_shape(blank_argument)
     shapes = Bundle.of(argument, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct))
 
-    def cost(args: Any, arrays: Any, key: Array, generation: Array) -> Array:
+    def cost(args: Any, arrays: Any, key: Array, generation: Array) -> Population:
         traced = eqx.tree_at(lambda p: p.call, problem, Bundle(args, problem.call.layout))
-        return cost_of(traced, shapes.open(arrays), key, generation)
+        return traced.marks(traced.bound(shapes.open(arrays), key, generation)())
 
     key = jax.eval_shape(as_key, jax.ShapeDtypeStruct((2,), np.uint32))
     try:
-        closed = jax.make_jaxpr(cost)(problem.call.arrays, shapes.arrays, key, np.int32(1))
+        closed, marks = jax.make_jaxpr(cost, return_shape=True)(
+            problem.call.arrays, shapes.arrays, key, np.int32(1)
+        )
     except Exception as error:
         cause = next((e for e in (error, error.__cause__) if isinstance(e, _UNTRACEABLE)), None)
         if cause is None:
@@ -110,7 +110,7 @@ def _trace(problem: Problem) -> tuple[Program, list[Any]]:
             "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]. "
             "Or keep it as it is, at Python's speed, with Problem(..., host=True)."
         ) from error
-    return Program(closed.jaxpr, len(closed.consts)), list(closed.consts)
+    return Program(closed.jaxpr, len(closed.consts), Form.of(marks)), list(closed.consts)
 
 
 def digest(*items: Any) -> str:
@@ -121,31 +121,3 @@ def digest(*items: Any) -> str:
         hasher.update(f"{array.dtype}{array.shape}".encode())
         hasher.update(array.reshape(-1).view(np.uint8).data)
     return hasher.hexdigest()[:32]
-
-
-def cost_of(problem: Problem, argument: Any, key: Array, generation: Array) -> Array:
-    value = problem.score(argument, key, generation)
-    if not eqx.is_array_like(value):
-        raise TypeError(f"The function {problem.name} must return a number, not {value!r}.")
-    array = jnp.asarray(value)
-    if array.size != 1:
-        raise ValueError(
-            f"The function {problem.name} must return one number for one solution, but it "
-            f"returned shape {array.shape}. It is given a single solution, never a population; "
-            "combine several terms with a sum or a mean."
-        )
-    return to_costs(array.reshape(()), problem.maximize)
-
-
-def _contents(jaxpr: Any) -> Iterator[Any]:
-    """A jaxpr, and every jaxpr and constant within. Printing leaves out the values of arrays."""
-    yield jaxpr
-    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    yield from (atom.val for atom in atoms if isinstance(atom, core.Literal))
-    for equation in jaxpr.eqns:
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if isinstance(inner, core.ClosedJaxpr):
-                yield from inner.consts
-                yield from _contents(inner.jaxpr)
-            elif isinstance(inner, core.Jaxpr):
-                yield from _contents(inner)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evojax_core.algorithms.population import Form
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.stopping import MOST_GENERATIONS, Limits
 from evojax_core.kernels import counting
@@ -44,7 +45,12 @@ class Budget:
     def has_goal(self) -> bool:
         return self.target is not None or self.tolerance is not None
 
-    def limits(self, problem: Problem, cost_type: np.dtype) -> Limits:
+    def limits(self, problem: Problem, form: Form) -> Limits:
+        if form.objectives > 1 and (self.has_goal or self.patience is not None):
+            raise ValueError(
+                f"{problem.name} has {form.objectives} objectives, so there is no one best value "
+                "for target, tolerance or patience. Stop by generations, evaluations or seconds."
+            )
         bounded = any((self.generations, self.evaluations, self.patience, self.seconds))
 
         def at_most(value: int | None, most: int = MOST_GENERATIONS) -> int:
@@ -53,7 +59,7 @@ class Budget:
         return Limits(
             generations=np.int32(at_most(self.generations)),
             evaluations=counting.Count.of(at_most(self.evaluations, counting.LARGEST)),
-            target=self.target_cost(problem, cost_type),
+            target=np.minimum(self.target_cost(problem, form.cost_type), form.highest_cost),
             patience=np.int32(at_most(self.patience)),
             hopeless=np.int32(MOST_GENERATIONS if bounded else _HOPELESS_GENERATIONS),
             staggered=self.has_goal or self.patience is not None,

@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from evojax_core.algorithms.population import Form
 from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.engine.generation import Search
-from evojax_core.engine.initial import initial_genomes
+from evojax_core.engine.initial import initial_context, initial_genomes
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
+from evojax_core.engine.scores import Score
 from evojax_core.engine.stopping import Limits
 from evojax_core.engine.tracing import Traced
 from evojax_core.experiment.budget import Budget, costs_within
@@ -25,7 +27,6 @@ from evojax_core.experiment.identity import (
     key_of,
     surroundings,
 )
-from evojax_core.kernels.costs import worst
 from evojax_core.settings.schedules import with_budget
 
 
@@ -44,6 +45,7 @@ class Cell:
     facts: Facts
     identity: Identity
     surroundings: str
+    held_out: Objective | None
 
     @functools.cached_property
     def key(self) -> str:
@@ -55,9 +57,13 @@ def make_cells(
     problems: Sequence[Problem],
     budget: Budget,
     initial: Any,
-    errors: Sequence[float] = (),
+    errors: Sequence[float],
+    forms: Mapping[str, Form],
 ) -> list[Cell]:
-    """Every algorithm, with its title, on every problem, algorithm by algorithm."""
+    """Every algorithm, with its title, on every problem, algorithm by algorithm.
+
+    `forms` says what host functions return, by their problem's key, as far as that is known.
+    """
     methods = [
         _Method(algorithm, title, identity)
         for (title, algorithm), identity in zip(
@@ -68,15 +74,25 @@ def make_cells(
     traced: Traced = {}
     for problem in problems:
         with problem.precision():
-            objectives.append(Objective.of(problem, traced))
+            objectives.append(None if problem.host else Objective.of(problem, traced))
     identities = _told_apart(list(map(identify_problem, problems, objectives)))
     columns = []
     for problem, objective, identity in zip(problems, objectives, identities, strict=True):
+        if objective is None:
+            form = forms.get(key_of(identity)) or _assumed_form(problem, methods)
+            objective = Objective.of(problem, form=form)
         with problem.precision():
             columns.append(
                 _cells_of(problem, objective, identity, methods, budget, initial, errors)
             )
     return [cell for row in zip(*columns, strict=True) for cell in row]
+
+
+def _assumed_form(problem: Problem, methods: list[_Method]) -> Form:
+    """A form under which a host problem's first candidates can be made."""
+    descriptors = max(method.algorithm.descriptors for method in methods)
+    descriptor = np.zeros(descriptors) if descriptors else None
+    return Form.of(problem.marks(Score(np.zeros(np.size(problem.maximize)), descriptor=descriptor)))
 
 
 def _cells_of(
@@ -88,19 +104,27 @@ def _cells_of(
     initial: Any,
     errors: Sequence[float],
 ) -> list[Cell]:
-    limits = budget.limits(problem, objective.cost_type)
+    form = objective.form
+    limits = budget.limits(problem, form)
     genomes = initial_genomes(initial, problem.space)
-    errors = [] if problem.optimum is None else list(errors)
+    errors = [] if problem.optimum is None or form.objectives > 1 else list(errors)
     # The milestones are the first valid evaluation, each error, and last the target.
     milestones = limits.target.reshape(1) if budget.has_goal else None
     if errors:
-        within = costs_within(np.array(errors), problem, objective.cost_type)
-        milestones = np.concatenate([[worst(objective.cost_type)], within, [limits.target]])
+        within = costs_within(np.array(errors), problem, form.cost_type)
+        milestones = np.concatenate([[form.highest_cost], within, [limits.target]])
     rules = {name: repr(getattr(budget, name)) for name in ("target", "tolerance", "patience")}
     shared = identity | rules | identify(genomes, "initial") | identify(np.array(errors), "errors")
 
+    context = initial_context(initial, problem.space)
+    held_out = None if (held := problem.held_out) is None else Objective.of(held)
+    reference, front = (
+        None if x is None else x.tolist() for x in (problem.reference, problem.front)
+    )
+
     def cell(method: _Method) -> Cell:
-        fitted = method.algorithm.fitted(problem.space)
+        own = problem.suited_to(method.algorithm)
+        fitted = method.algorithm.fitted(own.space)
         fitted = with_budget(fitted, budget.generations, budget.evaluations)
         facts = Facts(
             algorithm=repr(method.algorithm),
@@ -118,16 +142,26 @@ def _cells_of(
             tolerance=budget.tolerance,
             algorithm_key=key_of(method.identity),
             problem_key=key_of(identity),
+            reference=reference,
+            front=front,
         )
-        search = Search(fitted, objective, genomes, milestones)
+        seeds, judging = genomes, held_out
+        scoring: Any = objective
+        if own is not problem:
+            seeds = initial_genomes(initial, own.space)
+            scoring, judging = (
+                x and dataclasses.replace(x, space=own.space) for x in (objective, held_out)
+            )
+        search = Search(fitted, scoring, seeds, milestones, context)
         return Cell(
-            problem,
+            own,
             search,
             limits,
             jax.enable_x64.value,
             facts,
             method.identity | shared,
             surroundings(method.identity),
+            judging,
         )
 
     return [cell(method) for method in methods]

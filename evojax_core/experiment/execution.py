@@ -3,18 +3,22 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evojax_core.algorithms.population import Form
 from evojax_core.engine.history import Metric, Recorder
 from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.arranging import make_tables
 from evojax_core.experiment.budget import Budget
 from evojax_core.experiment.cells import Cell
+from evojax_core.experiment.cluster import Cluster, process_count
 from evojax_core.experiment.facts import Facts
-from evojax_core.experiment.grouping import make_groups
+from evojax_core.experiment.hosts import Hosts
 from evojax_core.experiment.identity import identify
-from evojax_core.experiment.placement import default_device, worker_count
+from evojax_core.experiment.placement import local_devices, worker_count
 from evojax_core.experiment.progress import ProgressBar
 from evojax_core.experiment.readout import Rows, read_rows
 from evojax_core.experiment.scheduler import Scheduler
@@ -22,6 +26,8 @@ from evojax_core.experiment.seeds import run_keys, whole_seed
 from evojax_core.experiment.storage import CheckpointError
 from evojax_core.experiment.table import Table
 from evojax_core.settings import whole_number
+
+SAVE_SECONDS = 4.0
 
 T = TypeVar("T")
 Folder = str | os.PathLike[str]
@@ -34,6 +40,8 @@ _BUILT_IN_RECORDS = (
     "mean",
     "diversity",
     "step_size",
+    "violation",
+    "coverage",
 )
 
 
@@ -49,6 +57,7 @@ class Call:
     metrics: Mapping[str, Metric] | None
     checkpoint: Folder | None
     progress: bool | None
+    executor: Any = None
 
     def __post_init__(self) -> None:
         self.runs = None if self.runs is None else whole_number(self.runs, "runs", 1)
@@ -64,6 +73,10 @@ class Call:
             whole_number(self.history, "history", 1) | 1, tuple(metrics.items())
         )
 
+    @property
+    def keys(self) -> Any:
+        return run_keys(self.seed, self.runs or 1)
+
     def described(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
@@ -74,60 +87,85 @@ class Call:
 
 
 def execute(
-    cells: list[Cell], call: Call, finish: Callable[[list[tuple[Facts, Rows]], Stop], T]
+    make_cells: Callable[[Mapping[str, Form]], list[Cell]],
+    call: Call,
+    finish: Callable[[list[tuple[Facts, Rows]], Stop], T],
 ) -> T:
     """Run the cells, and give `finish` their rows and the reason for any unfinished runs."""
-    device, keys = default_device(), run_keys(call.seed, call.runs or 1)
-    tables = [
-        Table(group, shelf, keys, device)
-        for group in make_groups(cells, call.recorder, device)
-        for shelf in group.shelves
-    ]
+    hosts, cluster = Hosts(call.executor), Cluster() if process_count() > 1 else None
+    folder = None if call.checkpoint is None else Path(call.checkpoint).expanduser()
 
     def outcome(unfinished: Stop) -> T:
-        rows = {
-            cell: read_rows(table, index, table.rows_of(index))
-            for table in tables
-            for index, cell in enumerate(table.shelf.cells)
-        }
+        rows = {}
+        for table in tables:
+            progress = table.shown()
+            for index, cell in enumerate(table.shelf.cells):
+                rows[cell] = read_rows(table, progress, index, table.rows_of(index))
+                rows[cell]["delivered"] = cell.problem.space.delivered
         return finish([(cell.facts, rows[cell]) for cell in cells], unfinished)
 
     with contextlib.ExitStack() as cleanup:
-        checkpoint = _resumed(cleanup, cells, tables, call)
-        bar = ProgressBar(tables, call.budget, call.progress)
-        cleanup.callback(bar.close)
-        scheduler = Scheduler(tables, worker_count(device), call.budget.seconds)
-
-        def watch() -> None:
-            bar.update()
-            if checkpoint is not None and checkpoint.is_due:
-                checkpoint.save(scheduler.lock)
-
+        if cluster is not None:
+            cleanup.enter_context(cluster.reporting_errors())
+        tables = make_tables(cells := make_cells({}), call.recorder, call.keys, process_count())
+        if call.executor is not None and not any(table.on_host for table in tables):
+            raise ValueError("An executor calls plain Python functions: use Problem(host=True).")
+        if cluster is not None:
+            cluster.join(tables, call.described())
+        if hosts.discover(tables, folder):
+            tables = make_tables(cells := make_cells(hosts.forms), call.recorder, call.keys)
+        checkpoint = None
+        if folder is not None and (cluster is None or cluster.rank == 0):
+            checkpoint = cleanup.enter_context(resumed(folder, tables, call, cells))
         try:
-            try:
-                unfinished = scheduler.run(watch)
-            finally:
-                # Even if a host function raised an error, what is done is kept.
-                if checkpoint is not None:
-                    checkpoint.save(scheduler.lock)
-        except CheckpointError as error:
-            error.result = outcome(Stop.INTERRUPTED)
+            unfinished = _work(tables, call, hosts, cluster, checkpoint)
+        except Exception as error:
+            if isinstance(error, CheckpointError) or hasattr(error, "evaluated"):
+                error.result = outcome(Stop.INTERRUPTED)  # type: ignore[attr-defined]
+                error.add_note("The error's `result` holds the whole generations so far.")
             raise
     return outcome(unfinished)
 
 
-def _resumed(
-    cleanup: contextlib.ExitStack, cells: list[Cell], tables: list[Table], call: Call
-) -> Any:
-    if call.checkpoint is None:
-        return None
+def _work(
+    tables: list[Table], call: Call, hosts: Hosts, cluster: Cluster | None, checkpoint: Any
+) -> Stop:
+    if cluster is not None:
+        cluster.start()
+    bar = ProgressBar(tables, call.budget, False if cluster and cluster.rank else call.progress)
+    scheduler = Scheduler(tables, worker_count(local_devices()), call.budget.seconds, hosts)
+    due = time.monotonic() + SAVE_SECONDS
+
+    def watch() -> None:
+        nonlocal due
+        bar.update()
+        is_due = time.monotonic() >= due
+        if cluster is not None:
+            cluster.exchange(scheduler.lock, send=is_due)
+        if is_due:
+            if checkpoint is not None:
+                checkpoint.save(scheduler.lock)
+            due = time.monotonic() + SAVE_SECONDS
+
+    try:
+        unfinished = scheduler.run(watch)
+        return unfinished if cluster is None else cluster.finish(unfinished, watch)
+    finally:
+        bar.close()
+        # Even after an error, what is done is kept.
+        if checkpoint is not None:
+            checkpoint.save(scheduler.lock)
+
+
+@contextlib.contextmanager
+def resumed(folder: Path, tables: list[Table], call: Call, cells: list[Cell]) -> Iterator[Any]:
+    """The folder's checkpoint, locked, with the tables filled from it."""
     from evojax_core.experiment.storage.checkpoint import Checkpoint, locked
 
-    folder = Path(call.checkpoint).expanduser()
-    cleanup.enter_context(locked(folder))
     common = {"seed": str(call.seed), "history": str(call.recorder.slots)}
     common |= identify(dict(call.recorder.metrics), "metrics")
     described = call.described() | {"order": [cell.key for cell in cells]}
-    checkpoint = Checkpoint(folder, tables, described, common)
-    checkpoint.resume()
-    return checkpoint
+    with locked(folder):
+        checkpoint = Checkpoint(folder, tables, described, common)
+        checkpoint.resume()
+        yield checkpoint

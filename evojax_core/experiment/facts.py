@@ -20,7 +20,7 @@ class Facts:
     problem: str
     labels: dict[str, Any]
     variables: int
-    maximize: bool
+    maximize: Any
     optimum: float | None
     offset: float | None
     # The errors whose hitting times are kept, and the target or tolerance, if there is one.
@@ -30,6 +30,9 @@ class Facts:
     # What tells this cell's algorithm and problem from others of the same name.
     algorithm_key: str
     problem_key: str
+    # For several objectives: the point for hypervolume, and points on the best front.
+    reference: list[float] | None = None
+    front: list[list[float]] | None = None
 
 
 def settings_of(part: Any, prefix: str = "") -> dict[str, Any]:

@@ -6,9 +6,10 @@ the inputs that are too large to repeat for every run.
 """
 
 import dataclasses
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, TypeVar
+import functools
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,11 +20,11 @@ from evojax_core.engine.objective import Variant
 from evojax_core.engine.tracing import digest
 from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.identity import identify, surroundings
-from evojax_core.experiment.programs import Structure
+from evojax_core.experiment.placement import Need
+from evojax_core.experiment.programs import Structure, bytes_in, layout_of
 from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
-
-T = TypeVar("T")
+from evojax_core.settings.grouping import grouped
 
 _MOST_BYTES_TO_REPEAT = 1 << 16
 
@@ -42,19 +43,34 @@ class Group:
     batched: tuple[bool, ...]
     shelves: list[Shelf]
 
+    @functools.cached_property
+    def need(self) -> Need:
+        layout, search = layout_of(self.structure), self.shelves[0].cells[0].search
+        run, algorithm, population = layout.progress.run, search.algorithm, layout.population
+        batch = max(len(population), algorithm.usually_wanted or 0)
+        genome = bytes_in(run.books.best.genomes)
+        bred = 0 if population.genomes is None else batch * genome
+        programs = [shelf.cells[0].search.objective.variants[0].program for shelf in self.shelves]
+        return Need(
+            state=layout.bytes,
+            largest=max(bred, *map(bytes_in, jax.tree.leaves(run))),
+            evaluation=batch * max(genome, *(program.widest for program in programs)),
+            loops=algorithm.learning is not None or any(program.loops for program in programs),
+        )
 
-def make_groups(cells: list[Cell], recorder: Recorder, device: Any) -> list[Group]:
+
+def make_groups(cells: list[Cell], recorder: Recorder) -> list[Group]:
     def structure(cell: Cell) -> Hashable:
         return _structure(_job(cell, recorder), cell)
 
     groups = []
-    for members in _split(cells, structure):
+    for members in grouped(cells, structure).values():
         with jax.enable_x64(members[0].x64):
-            groups.append(_make_group(members, recorder, device))
+            groups.append(_make_group(members, recorder))
     return groups
 
 
-def _make_group(cells: list[Cell], recorder: Recorder, device: Any) -> Group:
+def _make_group(cells: list[Cell], recorder: Recorder) -> Group:
     variants, slots = _share_slots(cells)
     spare = [_filler(slot.like) for slot in slots]
     numbers = {program: number for number, (program, _) in enumerate(variants)}
@@ -83,12 +99,10 @@ def _make_group(cells: list[Cell], recorder: Recorder, device: Any) -> Group:
     def gathered(values: tuple[Any, ...], like: Any, own: bool) -> Any:
         if own:
             return np.stack(values).astype(like.dtype)
-        value = values[0] if isinstance(values[0], jax.Array) else np.asarray(values[0], like.dtype)
-        large = value.nbytes > _MOST_BYTES_TO_REPEAT
-        return jax.device_put(value, device) if large or isinstance(value, jax.Array) else value
+        return values[0] if isinstance(values[0], jax.Array) else np.asarray(values[0], like.dtype)
 
     shelves = []
-    for members in _split(cells, shared_inputs) if len(cells) > 1 else [cells]:
+    for members in grouped(cells, shared_inputs).values() if len(cells) > 1 else [cells]:
         columns = zip(*(leaves[cell] for cell in members), strict=True)
         shelves.append(Shelf(members, list(map(gathered, columns, structure.leaves, batched))))
     return Group(structure, batched, shelves)
@@ -104,7 +118,7 @@ def _share_slots(cells: list[Cell]) -> tuple[tuple[Variant, ...], list[_Slot]]:
     """The cells' programs, with inputs laid over each other so that a call has few arguments."""
     slots: dict[_Slot, int] = {}
     variants = []
-    for members in _split(cells, lambda cell: cell.search.objective.variants):
+    for members in grouped(cells, lambda cell: cell.search.objective.variants).values():
         seen: Counter[Hashable] = Counter()
         indices = []
         for values in zip(*(cell.search.objective.data for cell in members), strict=True):
@@ -151,10 +165,3 @@ def _worth_batching(values: tuple[Any, ...]) -> bool:
     if is_key(first) or getattr(first, "nbytes", 0) > _MOST_BYTES_TO_REPEAT:
         return False
     return any(value is not first and not np.array_equal(value, first) for value in values)
-
-
-def _split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    parts = defaultdict(list)
-    for item in items:
-        parts[key(item)].append(item)
-    return list(parts.values())

@@ -1,13 +1,14 @@
-"""Functions that are not JAX, called on the host between runs of a compiled generation.
+"""Runs whose values come from the host, between calls of a compiled generation.
 
 A generation is a pure function of the values that it is given. Run with blanks, it shows which
 solutions it wants scored first; run again with those values, it shows the next batch, or is done.
-So the engine's one generation serves here too, and the function is called in the user's own
-thread, outside XLA, with nothing to deadlock on.
+So the engine's one generation serves here too, and the function is called outside XLA, with
+nothing to deadlock on.
 """
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,70 +16,135 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evojax_core.algorithms.population import Population
 from evojax_core.engine.generation import Search
 from evojax_core.engine.loop import Job, Progress
 from evojax_core.engine.objective import Question
-from evojax_core.engine.problem import Problem
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.programs import Structure, layout_of
-from evojax_core.kernels.costs import to_costs
 
-Stage = Callable[[Job, Search, Progress], Progress]
+Step = Callable[[Job, Search, Progress], Progress]
 
 
-class HostProgram:
-    """Advances one run of a host problem, one generation at a time."""
+class Dialogue:
+    """One run of a host problem. It has a `question` until it stops or moves to another stage."""
+
+    def __init__(self, structure: Structure, inputs: list[Any], state: list[np.ndarray]) -> None:
+        self._program = _program_of(structure)
+        self._packed = self._program.packed(state, np)
+        with jax.enable_x64():
+            self._inputs = jax.device_put(inputs)
+        # The answers given since the last whole generation.
+        self.answers: list[Population] = []
+        self.verdict = Stop.RUNNING
+        self.question: Question | None = None
+        self.whole = self._packed
+        begun = self._program.layout.tree.unflatten(state).run.books.generation > 0
+        self._take_up(_judge if begun else _begin, None)
+
+    def answer(self, scored: Population) -> None:
+        """Take the question's genomes with their marks."""
+        self.answers.append(scored)
+        self._given.append(scored)
+        self._go_on()
+
+    def state(self) -> list[np.ndarray]:
+        """The run after its last whole generation."""
+        return self._program.unpacked([np.asarray(part) for part in self.whole])
+
+    def _take_up(self, step: Step, first: Question | None) -> None:
+        self._step, self._given = step, list[Population]()
+        if first is None:
+            self._go_on()
+        else:
+            self._pose(first)
+
+    def _go_on(self) -> None:
+        program, blanks = self._program.compiled(self._step)
+        place = len(self._given)
+        with jax.enable_x64():
+            packed, verdict, questions, upcoming = program(
+                self._inputs, self._packed, [*self._given, *blanks[place:]]
+            )
+        verdict = Stop(np.asarray(verdict).item())
+        # Judged with blanks for `initial`, a run makes no call that its budget cannot cover.
+        is_refused = self._step is _begin and verdict != Stop.RUNNING
+        if place < len(blanks) and not is_refused:
+            self._pose(questions[place])
+            return
+        self._packed, self.verdict, self.question = packed, verdict, None
+        if self._step is not _begin or is_refused:
+            self.whole, self.answers = packed, []
+        if verdict == Stop.RUNNING:
+            self._take_up(_advance, upcoming)
+
+    def _pose(self, question: Question) -> None:
+        self.question = jax.tree.map(np.asarray, question)
+
+
+class _HostProgram:
+    """The compiled steps of one structure. State travels as one array a dtype, to call quickly."""
 
     def __init__(self, structure: Structure) -> None:
-        self._structure, self._layout = structure, layout_of(structure)
-        self._compiled: dict[Stage, tuple[Any, list[np.ndarray]]] = {}
+        self._structure, self.layout = structure, layout_of(structure)
+        self._dtypes = list(dict.fromkeys(leaf.dtype for leaf in self.layout.leaves))
+        self.compiled = functools.cache(self._compile)
 
-    def advance(
-        self, problem: Problem, inputs: list[Any], state: list[np.ndarray]
-    ) -> list[np.ndarray]:
-        """The state of one run, without an axis of runs, a generation later if its rules allow."""
-        with jax.enable_x64():
-            begun = self._layout.tree.unflatten(state).run.books.generation > 0
-            # Judging first, with blanks for `initial`, makes no call that the budget cannot cover.
-            judged = self._answered(_judge if begun else _begin, None, inputs, state)
-            if self._layout.tree.unflatten(judged).verdict != Stop.RUNNING:
-                return judged
-            if not begun:
-                state = self._answered(_begin, problem, inputs, state)
-            return self._answered(_advance, problem, inputs, state)
+    def packed(self, state: list[Any], xp: Any) -> list[Any]:
+        return [
+            xp.concatenate([leaf.reshape(-1) for leaf in state if leaf.dtype == dtype])
+            for dtype in self._dtypes
+        ]
 
-    def _answered(
-        self, stage: Stage, problem: Problem | None, inputs: list[Any], state: list[Any]
-    ) -> list[np.ndarray]:
-        if stage not in self._compiled:
-            self._compiled[stage] = self._compile(stage, inputs, state)
-        program, blanks = self._compiled[stage]
-        answers = list(blanks)
-        for index in range(0 if problem is None else len(answers)):
-            question = jax.tree.map(np.asarray, program(inputs, state, answers)[1][index])
-            answers[index] = _costs(problem, question)
-        return [np.asarray(leaf) for leaf in program(inputs, state, answers)[0]]
+    def unpacked(self, packed: list[Any]) -> list[Any]:
+        state, starts = [], dict.fromkeys(self._dtypes, 0)
+        for like in self.layout.leaves:
+            start = starts[like.dtype]
+            starts[like.dtype] = end = start + math.prod(like.shape)
+            state.append(packed[self._dtypes.index(like.dtype)][start:end].reshape(like.shape))
+        return state
 
-    def _compile(
-        self, stage: Stage, inputs: list[Any], state: list[Any]
-    ) -> tuple[Any, list[np.ndarray]]:
-        def replay(inputs: list[Any], state: list[Any], answers: list[Any] | None) -> Any:
+    def _compile(self, step: Step) -> tuple[Any, list[Population]]:
+        def replay(step: Step, job: Job, progress: Progress, answers: list[Any]) -> Any:
             questions: list[Question] = []
 
-            def oracle(question: Question) -> Any:
+            def oracle(question: Question) -> Population:
                 questions.append(question)
-                return jnp.zeros(question.size) if answers is None else answers[len(questions) - 1]
+                if len(questions) <= len(answers):
+                    return jax.tree.map(jnp.asarray, answers[len(questions) - 1])
+                return job.search.objective.blank(question.size)
 
-            job: Job = self._structure.tree.unflatten(inputs)
             objective = dataclasses.replace(job.search.objective, oracle=oracle)
             search = dataclasses.replace(job.search, objective=objective)
-            return self._layout.flat(stage(job, search, self._layout.typed(state))), questions
+            return step(job, search, progress), questions
 
-        questions = jax.eval_shape(replay, inputs, state, None)[1]
-        return jax.jit(replay), [np.zeros(question.size) for question in questions]
+        def turn(inputs: list[Any], packed: list[Any], answers: list[Any]) -> Any:
+            job = self._structure.tree.unflatten(inputs)
+            progress = self.layout.typed(self.unpacked(packed))
+            progress, questions = replay(step, job, progress, answers)
+            if step is _advance:
+                # The turn before has shown it.
+                questions[0] = None
+            upcoming = replay(_advance, job, progress, [])[1][0]
+            packed = self.packed(self.layout.flat(progress), jnp)
+            return packed, progress.verdict, questions, upcoming
+
+        job: Job = self._structure.tree.unflatten(self._structure.leaves)
+        with jax.enable_x64():
+            questions = jax.eval_shape(
+                lambda job, progress: replay(step, job, progress, [])[1], job, self.layout.progress
+            )
+        form = job.search.objective.form
+        blanks = [
+            form.unscored(question.size).holding(
+                jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), question.genomes)
+            )
+            for question in questions
+        ]
+        return jax.jit(turn), blanks
 
 
-host_program_of = functools.lru_cache(maxsize=32)(HostProgram)
+_program_of = functools.lru_cache(maxsize=32)(_HostProgram)
 
 
 def _begin(job: Job, search: Search, progress: Progress) -> Progress:
@@ -94,26 +160,3 @@ def _advance(job: Job, search: Search, progress: Progress) -> Progress:
 def _judge(job: Job, search: Search, progress: Progress) -> Progress:
     verdict = job.limits.verdict(search, progress.run, job.stage)
     return progress._replace(mean=search.mean(progress.run), verdict=verdict)
-
-
-def _costs(problem: Any, question: Question) -> np.ndarray:
-    values = np.full(question.size, np.nan)
-    genomes = question.genomes
-    solutions = genomes if problem.encoded else problem.space.present(genomes)
-    score, number, generation = problem.score, problem.number, int(question.generation)
-    for row in range(int(question.used)):
-        solution = jax.tree.map(lambda leaf, row=row: _own_copy(leaf, row), solutions)
-        key = jax.random.wrap_key_data(question.keys[row]) if problem.noise else None
-        try:
-            values[row] = number(score(solution, key, generation))
-        except Exception as error:
-            error.add_note(f"This came from {problem.name}, called with {solution!r}.")
-            raise
-    return to_costs(values, problem.maximize)
-
-
-def _own_copy(leaf: Any, row: int) -> Any:
-    """One solution's part, as a Python number or an array that the function may change."""
-    if not isinstance(leaf, np.ndarray):
-        return leaf[row] if isinstance(leaf, jax.Array) else leaf
-    return leaf.item(row) if leaf.ndim == 1 else leaf[row].copy()

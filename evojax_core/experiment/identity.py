@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from evojax_core.engine.objective import Objective
-from evojax_core.engine.problem import Problem
+from evojax_core.engine.problem import USUAL_SLACK, Problem
 from evojax_core.engine.tracing import digest
 from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
@@ -55,9 +55,9 @@ def identify(value: Any, name: str) -> Identity:
     return {name: describe(value).split(" at 0x")[0]}
 
 
-def identify_problem(problem: Problem, objective: Objective) -> Identity:
-    if problem.host:
-        # What it reads from around it is left out: that is often a count of calls, or a cache.
+def identify_problem(problem: Problem, objective: Objective | None) -> Identity:
+    if objective is None:
+        # A host function. What it reads from around it is left out, being often a count or a cache.
         described = identify(problem.fn, "problem's function") | identify(
             problem.args, "problem's args"
         )
@@ -70,6 +70,8 @@ def identify_problem(problem: Problem, objective: Objective) -> Identity:
         }
     plain = ("name", "maximize", "noise", "timed", "reevaluate", "optimum", "offset", "x64")
     settings = {f"problem's {name}": repr(getattr(problem, name)) for name in plain}
+    if problem.slack != USUAL_SLACK:
+        settings["problem's slack"] = repr(problem.slack)
     return function | settings | identify(problem.space, "problem's space")
 
 
@@ -133,7 +135,7 @@ def _instructions(code: Any) -> str:
     return repr((code.co_code, code.co_names, constants))
 
 
-def _captured(function: Any) -> dict[str, Any]:
+def _captured(function: Any, within: tuple[Any, ...] = ()) -> dict[str, Any]:
     """The numbers and arrays that a function reads from around it."""
     code = function.__code__
     values = {name: function.__globals__.get(name) for name in _global_names(code)}
@@ -142,7 +144,19 @@ def _captured(function: Any) -> dict[str, Any]:
         # A variable that was never assigned has an empty cell.
         with contextlib.suppress(ValueError):
             values[name] = cell.cell_contents
-    return {name: value for name, value in values.items() if _is_data(value)}
+    captured = {name: value for name, value in values.items() if _is_data(value)}
+    # A ready optax optimiser is closures within closures, with its numbers in the innermost.
+    for name in code.co_freevars:
+        for index, inner in enumerate(_functions_in(values.get(name))):
+            if inner is not function and inner not in within:
+                captured[f"{name} {index}"] = _captured(inner, (*within, function))
+    return captured
+
+
+def _functions_in(value: Any) -> list[Any]:
+    if isinstance(value, tuple):
+        return [function for item in value for function in _functions_in(item)]
+    return [value] if inspect.isfunction(value) else []
 
 
 def _global_names(code: Any) -> Iterator[str]:

@@ -1,58 +1,108 @@
-"""Which device does the work, on how many threads, and in blocks of what size."""
+"""Which devices do the work, on how many threads, and in blocks of what size."""
 
 import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from evojax_core.experiment.grouping import Group
-from evojax_core.experiment.programs import layout_of
+from evojax_core.kernels.pieces import Room
 
 # A CPU block's largest array should stay in a core's own cache, with room for a few like it.
 _CPU_BLOCK_BYTES = 1 << 18
 _CPU_MOST_LANES = 512
 # On an accelerator, memory is kept for this many arrays of that size.
 _LIVE_ARRAYS = 16
+# Below this many bytes of evaluation a generation, exchanging scores would cost more than it saves.
+_LEAST_BYTES_TO_SHARE = 1 << 20
 
 
-def default_device() -> Any:
+class Need(NamedTuple):
+    """The bytes that one run takes."""
+
+    # All that it keeps, and the largest array that it keeps or breeds.
+    state: int
+    largest: int
+    # The largest array of evaluating a whole generation, and whether that holds a loop.
+    evaluation: int
+    loops: bool
+
+
+class Placement(NamedTuple):
+    """A block of `lanes` runs, which the devices divide unless they share each run's rows."""
+
+    devices: tuple[Any, ...]
+    lanes: int
+    shares_rows: bool
+    piece_bytes: int
+
+    @property
+    def platform(self) -> str:
+        return self.devices[0].platform
+
+    @property
+    def room(self) -> Room:
+        return Room(self.piece_bytes, len(self.devices) if self.shares_rows else 1, self.platform)
+
+    def halved(self) -> "Placement | None":
+        """With half the runs at a time, or failing that smaller pieces, or failing that None."""
+        across = 1 if self.shares_rows else len(self.devices)
+        if self.lanes > across:
+            return self._replace(lanes=across * math.ceil(self.lanes / across / 2))
+        is_finest = self.piece_bytes <= _CPU_BLOCK_BYTES
+        return None if is_finest else self._replace(piece_bytes=self.piece_bytes // 4)
+
+
+def local_devices() -> tuple[Any, ...]:
+    """All of this process's, unless `jax.default_device` names one."""
     device = jax.default_device.value
     if device is None or isinstance(device, str):
-        return jax.local_devices(backend=device)[0]
-    return device
+        return tuple(jax.local_devices(backend=device))
+    return (device,)
 
 
-def worker_count(device: Any) -> int:
+def worker_count(devices: tuple[Any, ...]) -> int:
     """XLA leaves cores idle on small arrays, so on CPU each core takes blocks of its own."""
-    if device.platform != "cpu":
+    if devices[0].platform != "cpu" or len(devices) > 1:
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def lane_count(group: Group, runs: int, device: Any) -> int:
-    """The runs in a block. This never depends on timing, so neither do results."""
-    layout, search = layout_of(group.structure), group.shelves[0].cells[0].search
-    if search.objective.oracle is not None:
-        return 1
-    run = layout.progress.run
-    population = run.population(search.algorithm)
-    batch = max(len(population), search.algorithm.usually_wanted or 0)
-    genome = _bytes(run.books.best.genomes)
-    widest = max(
-        shelf.cells[0].search.objective.variants[0].program.widest for shelf in group.shelves
-    )
-    footprint = max(batch * max(genome, widest // 4), *map(_bytes, jax.tree.leaves(run)))
-    if device.platform == "cpu":
-        most = min(_CPU_BLOCK_BYTES // footprint, _CPU_MOST_LANES)
+def memory_of(device: Any = None) -> float:
+    """The bytes that a device can hold, by default the host."""
+    if device is not None and device.platform != "cpu":
+        return (device.memory_stats() or {}).get("bytes_limit", math.inf)
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Placement:
+    """For `shelves` tables of `runs` each. This never depends on timing, so neither do results."""
+    memory, is_cpu = memory_of(devices[0]), devices[0].platform == "cpu"
+    if need.state > memory:
+        raise too_large("One run", need.state, memory)
+    piece_bytes = int(min(Room.on(devices[0].platform).piece_bytes, memory / (2 * _LIVE_ARRAYS)))
+    is_large = need.loops or need.evaluation >= _LEAST_BYTES_TO_SHARE
+    if is_large and 2 * runs <= len(devices):
+        return Placement(devices, 1, True, piece_bytes)
+
+    evaluation = min(need.evaluation, piece_bytes)
+    if is_cpu:
+        most = min(_CPU_BLOCK_BYTES // max(need.largest, evaluation // 4), _CPU_MOST_LANES)
     else:
-        memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
-        most = memory // (_LIVE_ARRAYS * footprint + 2 * _bytes(layout.leaves))
-    largest = runs * max(len(shelf.cells) for shelf in group.shelves)
-    workers = math.ceil(worker_count(device) / len(group.shelves))
-    blocks = workers * math.ceil(largest / max(most, 1) / workers)
-    return math.ceil(largest / blocks)
+        most = int(
+            min(memory / (_LIVE_ARRAYS * max(need.largest, evaluation) + 3 * need.state), runs)
+        )
+    workers, devices = math.ceil(worker_count(devices) / shelves), devices[:runs]
+    each = math.ceil(runs / len(devices))
+    blocks = workers * math.ceil(each / max(most, 1) / workers)
+    return Placement(devices, len(devices) * math.ceil(each / blocks), False, piece_bytes)
 
 
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+def too_large(what: str, needed: float, memory: float) -> MemoryError:
+    return MemoryError(
+        f"{what} needs {needed / 1e9:,.3g} GB, but there is room for {memory / 1e9:,.3g} GB. Use "
+        "fewer runs, a smaller population or a shorter history; evo.OpenES never builds its "
+        "population."
+    )

@@ -6,13 +6,16 @@ import functools
 import math
 import re
 import threading
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
 from evojax_core.engine.loop import Job, Progress, run_chunk
+from evojax_core.experiment.placement import Placement
+from evojax_core.kernels.pieces import DEVICES, traced_for
 from evojax_core.kernels.threefry import is_key, plain
 
 # On JAX 0.10 two LAPACK calls at once can take all of XLA's CPU threads, and then wait for each
@@ -20,7 +23,13 @@ from evojax_core.kernels.threefry import is_key, plain
 _FOREIGN_CALLS = threading.Lock()
 _HARMLESS_CALLS = {"mhlo.topk", "Sharding"}
 
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
+    # A loop inside a command buffer does not wait for the host at each turn.
+    "gpu": {
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE"
+    },
+}
 
 
 class Structure(NamedTuple):
@@ -48,10 +57,11 @@ class Layout:
             search = job.search
             run = search.begin(key)
             self.record_type = job.recorder.record_type(search, run)
-            return run, search.mean(run)
+            return run, search.mean(run), run.population(search.algorithm)
 
         with jax.enable_x64(structure.x64):
-            run, mean = jax.eval_shape(begin, job, jax.ShapeDtypeStruct((2,), np.uint32))
+            key = jax.ShapeDtypeStruct((2,), np.uint32)
+            run, mean, self.population = jax.eval_shape(begin, job, key)
         words = self.record_type.itemsize // 4
         history = jax.ShapeDtypeStruct((job.recorder.slots + 1, words), np.uint32)
         self.progress: Any = Progress(run, history, mean, jax.ShapeDtypeStruct((), np.int32))
@@ -60,6 +70,22 @@ class Layout:
         self.leaves = [
             jax.eval_shape(plain, leaf) if is_key(leaf) else leaf for leaf in self._likes
         ]
+        self.bytes = bytes_in(self.leaves)
+        # A `Progress` of each leaf's index.
+        self.places: Any = jax.tree.unflatten(self.tree, range(len(self.leaves)))
+        self._algorithm = job.search.algorithm
+
+    @functools.cached_property
+    def shown(self) -> list[int]:
+        """The leaves that a result is read from: all but most of an algorithm's memory."""
+        algorithm, memory = self._algorithm, self.progress.run.memory
+        with jax.enable_x64():
+            jaxpr = jax.make_jaxpr(lambda m: (algorithm.population(m), algorithm.niches(m)))(
+                memory
+            ).jaxpr
+        used = {id(v) for v in (*jaxpr.outvars, *(v for e in jaxpr.eqns for v in e.invars))}
+        inner = zip(jax.tree.leaves(self.places.run.memory), jaxpr.invars, strict=True)
+        return sorted(set(range(len(self.leaves))) - {i for i, v in inner if id(v) not in used})
 
     def typed(self, leaves: list[Any]) -> Progress:
         """The progress that plain arrays stand for. A state may hold keys; NumPy cannot."""
@@ -73,62 +99,108 @@ class Layout:
 
 
 class ChunkProgram:
-    """`run_chunk` for a block of `lanes` runs, on flat lists of NumPy arrays."""
+    """`run_chunk` for one block of runs, on flat lists of arrays."""
 
     def __init__(
-        self, structure: Structure, batched: tuple[bool, ...], lanes: int, device: Any
+        self, structure: Structure, batched: tuple[bool, ...], placement: Placement
     ) -> None:
-        self.device, self.x64 = device, structure.x64
+        self._structure, self._batched, self.placement = structure, batched, placement
         # Seconds a generation, as last measured.
         self.pace = math.inf
-        self._shapes = structure, batched, lanes
         self._building = threading.RLock()
         self._lowered: Any = None
-        self._executable: Any = None
+        self.executable: Any = None
+        self._mesh = jax.sharding.Mesh(np.array(placement.devices), (DEVICES,))
+        self._by_lane = PartitionSpec() if placement.shares_rows else PartitionSpec(DEVICES)
 
     def lower(self) -> None:
         """Trace the program, under the calling thread's JAX settings."""
         with self._building:
-            if self._lowered is None and self._executable is None:
-                self._lower(*self._shapes)
-
-    def _lower(self, structure: Structure, batched: tuple[bool, ...], lanes: int) -> None:
-        layout = layout_of(structure)
-        axes = structure.tree.unflatten([0 if varies else None for varies in batched])
-
-        def chunk(inputs: list[Any], state: list[Any], present: Any, generations: Any) -> Any:
-            job = structure.tree.unflatten(inputs)
-            progress, made = run_chunk(job, axes, layout.typed(state), present, generations)
-            return layout.flat(progress), made
-
-        def like_input(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
-            shape = (lanes, *like.shape) if varies else like.shape
-            return jax.ShapeDtypeStruct(shape, like.dtype)
-
-        with jax.enable_x64(self.x64), jax.default_device(self.device):
-            self._lowered = jax.jit(chunk).lower(
-                list(map(like_input, structure.leaves, batched)),
-                list(map(like_input, layout.leaves)),
-                like_input(np.bool(True)),
-                like_input(np.int32(1), varies=False),
-            )
-        calls = set(re.findall(r"custom_call @([\w.$]+)", self._lowered.as_text()))
-        self._turn = _FOREIGN_CALLS if calls - _HARMLESS_CALLS else contextlib.nullcontext()
+            if self._lowered is None and self.executable is None:
+                self._lower()
 
     def compile(self) -> None:
         with self._building:
             self.lower()
-            if self._executable is None:
-                options = _CPU_OPTIONS if self.device.platform == "cpu" else None
-                self._executable = self._lowered.compile(options)
+            if self.executable is None:
+                self.executable = self._lowered.compile(_OPTIONS.get(self.placement.platform))
                 self._lowered = None
 
+    @functools.cached_property
+    def needed(self) -> int:
+        """The bytes that it takes on each device."""
+        self.compile()
+        sizes = self.executable.memory_analysis()
+        return sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+
+    @property
+    def exchanges(self) -> list[int]:
+        """The bytes that each collective in the compiled program gives a device."""
+        pattern = r"= (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute)(?:-done)?\("
+        return [
+            sum(
+                int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", shape)))
+                for bits, shape in re.findall(r"(\d*)\[([\d,]*)\]", result)
+            )
+            for result in re.findall(pattern, self.executable.as_text())
+        ]
+
+    def zeros(self, index: int) -> jax.Array:
+        """A leaf of the state, made where it will be used."""
+        like = layout_of(self._structure).leaves[index]
+        with jax.enable_x64(self._structure.x64):
+            shape = self.placement.lanes, *like.shape
+            return jnp.zeros(shape, like.dtype, device=self._sharding(by_lane=True))
+
+    def shared(self, leaf: jax.Array) -> jax.Array:
+        """An input that all lanes have in common, on every device."""
+        with jax.enable_x64(self._structure.x64):
+            return jax.device_put(leaf, self._sharding(by_lane=False))
+
     def __call__(
-        self, inputs: list[Any], state: list[np.ndarray], present: np.ndarray, generations: int
-    ) -> tuple[list[np.ndarray], int]:
-        with self._turn, jax.enable_x64(self.x64):
-            state, made = self._executable(inputs, state, present, np.int32(generations))
-            return [np.asarray(leaf) for leaf in state], int(np.asarray(made))
+        self, inputs: list[Any], state: list[Any], present: np.ndarray, generations: int
+    ) -> tuple[list[Any], int]:
+        with self._turn, jax.enable_x64(self._structure.x64):
+            state, made = self.executable(inputs, state, present, np.int32(generations))
+            return jax.block_until_ready(state), int(np.asarray(made).max())
+
+    def _sharding(self, *, by_lane: bool) -> Any:
+        return jax.NamedSharding(self._mesh, self._by_lane if by_lane else PartitionSpec())
+
+    def _lower(self) -> None:
+        structure, placement, layout = self._structure, self.placement, layout_of(self._structure)
+        axes = structure.tree.unflatten([0 if varies else None for varies in self._batched])
+
+        def chunk(inputs: list[Any], state: list[Any], present: Any, generations: Any) -> Any:
+            job = structure.tree.unflatten(inputs)
+            progress, made = run_chunk(job, axes, layout.typed(state), present, generations)
+            return layout.flat(progress), made[None]
+
+        def like_input(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
+            shape = (placement.lanes, *like.shape) if varies else like.shape
+            return jax.ShapeDtypeStruct(shape, like.dtype, sharding=self._sharding(by_lane=varies))
+
+        likes = (
+            list(map(like_input, structure.leaves, self._batched)),
+            list(map(like_input, layout.leaves)),
+            like_input(np.bool(True)),
+            like_input(np.int32(1), varies=False),
+        )
+        if len(placement.devices) > 1:
+            # Each device runs its own loop, and they meet only where rows are shared.
+            specs = jax.tree.map(lambda like: like.sharding.spec, likes)
+            chunk = jax.shard_map(
+                chunk, mesh=self._mesh, in_specs=specs, out_specs=self._by_lane, check_vma=False
+            )
+        with jax.enable_x64(structure.x64), traced_for(placement.room):
+            outputs = self._sharding(by_lane=True)
+            self._lowered = jax.jit(chunk, out_shardings=outputs).lower(*likes)
+        calls = set(re.findall(r"custom_call @([\w.$]+)", self._lowered.as_text()))
+        self._turn = _FOREIGN_CALLS if calls - _HARMLESS_CALLS else contextlib.nullcontext()
+
+
+def bytes_in(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 @functools.lru_cache(maxsize=128)
@@ -141,10 +213,10 @@ _CACHE = threading.Lock()
 
 
 def program_of(
-    structure: Structure, batched: tuple[bool, ...], lanes: int, device: Hashable
+    structure: Structure, batched: tuple[bool, ...], placement: Placement
 ) -> ChunkProgram:
     with _CACHE:
-        return _cached_program(structure, batched, lanes, device)
+        return _cached_program(structure, batched, placement)
 
 
 def forget_all() -> None:

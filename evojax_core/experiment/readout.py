@@ -9,10 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from evojax_core.algorithms.population import Details, Population
+from evojax_core.analysis.fronts import non_dominated
 from evojax_core.engine import history
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.facts import Facts
+from evojax_core.experiment.held_out import held_out_values
 from evojax_core.experiment.results import Best, History, Members, Milestones, Result
+from evojax_core.experiment.solution_sets import Archive, Front
 from evojax_core.experiment.table import Table
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
@@ -23,19 +27,30 @@ Rows = dict[str, Any]
 _REASONS = np.array(["unfinished", *(reason.name.lower() for reason in list(Stop)[1:])])
 
 
-def read_rows(table: Table, cell_index: int, rows: Any) -> Rows:
+def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
+    """Some rows of one cell, out of the progress of a whole table."""
     cell = table.shelf.cells[cell_index]
-    run, records, mean, verdict = table.layout.tree.unflatten([c[rows] for c in table.columns(0)])
-    books, population = run.books, run.population(cell.search.algorithm)
+    run, records, mean, verdict = jax.tree.map(lambda column: column[rows], progress)
+    algorithm, space = cell.search.algorithm, cell.problem.space
+    books, population = run.books, run.population(algorithm)
     records = records.view(table.layout.record_type)[..., 0]
+
+    def present(genomes: Any) -> Any:
+        return None if genomes is None else space.in_context(space.present(genomes), run.context)
+
     with cell.problem.precision():
-        present = cell.problem.space.present
+        sometimes = {
+            "best details": None if books.best.details is None else vars(books.best.details),
+            "details": None if population.details is None else vars(population.details),
+            "niches": algorithm.niches(run.memory),
+            "held out": cell.held_out and held_out_values(cell.held_out, run),
+        }
         return {
             "best solution": present(books.best.genomes),
             "best cost": books.best.costs,
             "solutions": present(population.genomes),
             "costs": population.costs,
-            "mean": None if mean is None else present(mean),
+            "mean": present(mean),
             "evaluations": np.asarray(books.evaluations),
             "failures": np.asarray(books.failures),
             "generations": books.generation,
@@ -43,80 +58,178 @@ def read_rows(table: Table, cell_index: int, rows: Any) -> Rows:
             "hit evaluations": None if books.hits is None else np.asarray(books.hits.evaluations),
             "hit costs": None if books.hits is None else books.hits.costs,
             "records": {name: records[name] for name in records.dtype.names},
-        }
+        } | {name: part for name, part in sometimes.items() if part is not None}
 
 
 def make_result(facts: Facts, rows: Rows, unfinished: Stop, *, single: bool) -> Result:
     """With `single`, the result is that of the only run, with no axis of runs."""
-    started = rows["generations"] > 0
-    found = started & is_valid(rows["best cost"])
+    # Rows that have not been through a file bring their space's own last touch.
+    rows = dict(rows)
+    delivered, reader = (
+        rows.pop("delivered", lambda solution: solution),
+        _Reader(facts, rows, single),
+    )
     verdict = np.where(rows["verdict"] == Stop.RUNNING, unfinished, rows["verdict"])
     verdict = np.where(
-        found | np.isin(verdict, [Stop.INTERRUPTED, Stop.RUNNING]), verdict, Stop.FAILED
+        reader.found | np.isin(verdict, [Stop.INTERRUPTED, Stop.RUNNING]),
+        verdict,
+        np.where(reader.scored, Stop.INFEASIBLE, Stop.FAILED),
     )
-
-    def shaped(tree: Any) -> Any:
-        return jax.tree.map(
-            lambda leaf: leaf[0] if single and hasattr(leaf, "shape") else leaf, tree
-        )
-
-    def values(costs: np.ndarray) -> np.ndarray:
-        """Costs as values. Integers stay integers unless there is a NaN to hold."""
-        signed = 0 - costs if facts.maximize else costs
-        if facts.offset is not None:
-            signed = signed.astype(np.float64) + facts.offset
-        valid = is_valid(costs) & _per_run(started, costs)
-        return signed if valid.all() else np.where(valid, signed, np.nan)
-
-    def errors(costs: np.ndarray) -> np.ndarray | None:
-        """Distances from the optimum, which never pass through the offset."""
-        if facts.optimum is None:
-            return None
-        least = (facts.optimum - (facts.offset or 0)) * (-1 if facts.maximize else 1)
-        return np.where(
-            is_valid(costs) & _per_run(started, costs), costs.astype(float) - least, np.nan
-        )
-
-    hitting_time = milestones = None
-    if rows["hit evaluations"] is not None:
-        times = np.where(rows["hit evaluations"] > 0, rows["hit evaluations"], np.nan)
-        if facts.target is not None or facts.tolerance is not None:
-            hitting_time = times[:, -1]
-        if facts.errors:
-            reached = shaped((times[:, :-1], errors(rows["hit costs"][:, :-1])))
-            milestones = Milestones(np.array([np.inf, *facts.errors]), *reached)
-
-    axis, records = history.read(rows["records"], rows["generations"])
-    columns = (
-        np.asarray(Count(records.pop("evaluations high"), records.pop("evaluations low"))),
-        values(records["best"]),
-        errors(records.pop("best")),
-        values(_carried_forward(records.pop("mean"))),
-        records.pop("diversity"),
-        records.pop("step_size", None),
-        records,
-    )
-    solution = None if single and not found[0] else shaped(_blanked(rows["best solution"], found))
+    hitting_time, milestones = reader.hits()
+    shaped, is_plural = reader.shaped, reader.champions.is_plural
     return Result(
         algorithm=facts.title or facts.algorithm,
         problem=facts.problem,
         maximize=facts.maximize,
-        runs=None if single else len(found),
-        best=Best(solution, *shaped((values(rows["best cost"]), errors(rows["best cost"]), found))),
+        runs=None if single else len(verdict),
+        best=None if is_plural else reader.best(delivered),
         evaluations=shaped(rows["evaluations"]),
         generations=shaped(rows["generations"].astype(np.int64)),
         failures=shaped(rows["failures"]),
         stop_reason=str(_REASONS[verdict[0]]) if single else _REASONS[verdict],
-        hitting_time=shaped(hitting_time),
+        hitting_time=hitting_time,
         milestones=milestones,
-        history=History(axis, *shaped(columns)),
-        population=Members(shaped(rows["solutions"]), shaped(values(rows["costs"]))),
-        mean=shaped(rows["mean"]),
+        _history=reader.history,
+        population=reader.population(),
+        mean=delivered(shaped(rows["mean"])),
+        front=reader.front() if is_plural else None,
+        archive=reader.archive() if "niches" in rows else None,
     )
 
 
-def _per_run(flags: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return flags.reshape(-1, *[1] * (like.ndim - 1))
+def marks_in(rows: Rows, costs: str, details: str) -> Population:
+    return Population(None, rows[costs], Details(**rows[details]) if details in rows else None)
+
+
+class _Reader:
+    def __init__(self, facts: Facts, rows: Rows, single: bool) -> None:
+        self.facts, self.rows, self.single = facts, rows, single
+        self.started = rows["generations"] > 0
+        self.champions = marks_in(rows, "best cost", "best details")
+        self.members = marks_in(rows, "costs", "details")
+        self.scored = self.started & is_valid(rows["best cost"])
+        self.found = self.feasible(self.champions)
+
+    def shaped(self, tree: Any) -> Any:
+        return jax.tree.map(
+            lambda leaf: leaf[0] if self.single and hasattr(leaf, "shape") else leaf, tree
+        )
+
+    def feasible(self, marks: Population) -> np.ndarray:
+        violations = self.violations(marks)
+        return self._valid(marks.costs) if violations is None else violations == 0
+
+    def violations(self, marks: Population) -> np.ndarray | None:
+        if marks.details is None or marks.details.violation is None:
+            return None
+        return np.where(self._valid(marks.costs), marks.details.violation, np.nan)
+
+    def values(self, costs: Any, shown: Any = True) -> np.ndarray:
+        """Costs as values. Integers stay integers unless there is a NaN to hold."""
+        maximize, offset = self.facts.maximize, self.facts.offset
+        signed = np.where(maximize, 0 - costs, costs) if maximize else costs
+        if offset is not None:
+            signed = signed.astype(np.float64) + offset
+        valid = self._valid(costs) & _along(shown, costs)
+        return signed if valid.all() else np.where(valid, signed, np.nan)
+
+    def errors(self, costs: Any, shown: Any = True) -> np.ndarray | None:
+        """Distances from the optimum, which never pass through the offset."""
+        facts = self.facts
+        if facts.optimum is None or self.champions.is_plural:
+            return None
+        least = (facts.optimum - (facts.offset or 0)) * (-1 if facts.maximize else 1)
+        return np.where(self._valid(costs) & shown, costs.astype(float) - least, np.nan)
+
+    def best(self, delivered: Any) -> Best:
+        marks, solution = self.champions, _blanked(self.rows["best solution"], self.scored)
+        held_out = self.rows.get("held out")
+        parts = (
+            None if self.single and not self.scored[0] else solution,
+            self.values(marks.objectives, self.found),
+            self.errors(marks.objectives, self.found),
+            self.found,
+            self.violations(marks),
+            None if marks.details is None else marks.details.aux,
+            None if held_out is None else _blanked(held_out, self.scored),
+        )
+        solution, *others = self.shaped(parts)
+        return Best(delivered(solution), *others)
+
+    def population(self) -> Members:
+        marks = self.members
+        parts = self.rows["solutions"], self.values(marks.objectives), self.violations(marks)
+        aux = None if marks.details is None else marks.details.aux
+        return Members(*self.shaped((*parts, aux)))
+
+    def hits(self) -> tuple[Any, Milestones | None]:
+        facts, counts = self.facts, self.rows["hit evaluations"]
+        if counts is None:
+            return None, None
+        times, milestones = np.where(counts > 0, counts, np.nan), None
+        if facts.errors:
+            reached = self.shaped((times[:, :-1], self.errors(self.rows["hit costs"][:, :-1])))
+            milestones = Milestones(np.array([np.inf, *facts.errors]), *reached)
+        has_goal = facts.target is not None or facts.tolerance is not None
+        return self.shaped(times[:, -1]) if has_goal else None, milestones
+
+    def history(self) -> History:
+        axis, records = history.read(self.rows["records"], self.rows["generations"])
+        feasible = records.get("violation", 0) == 0
+        columns = (
+            np.asarray(Count(records.pop("evaluations high"), records.pop("evaluations low"))),
+            self.values(records["best"], feasible),
+            self.errors(records.pop("best"), feasible),
+            self.values(_carried_forward(records.pop("mean"))),
+            records.pop("diversity"),
+            records.pop("step_size", None),
+            records,
+        )
+        return History(axis, *self.shaped(columns))
+
+    def front(self) -> Front:
+        costs, chosen = np.asarray(self.members.objectives), []
+        for points, feasible in zip(costs, self.feasible(self.members), strict=True):
+            chosen.append(np.flatnonzero(feasible)[non_dominated(points[feasible])])
+        sizes = np.array(list(map(len, chosen)))
+        present = np.arange(sizes.max()) < sizes[:, None]
+        places = np.zeros(present.shape, int)
+        places[present] = np.concatenate(chosen)
+        at = np.arange(len(costs))[:, None], places
+        solutions = jax.tree.map(
+            lambda leaf: leaf[at] if hasattr(leaf, "shape") else leaf, self.rows["solutions"]
+        )
+        parts = _blanked(solutions, present), self.values(costs[at], present), sizes
+        reference, optimal = (
+            None if x is None else np.array(x) for x in (self.facts.reference, self.facts.front)
+        )
+        solutions, values, size = self.shaped(parts)
+        return Front(solutions, values, size, self.facts.maximize, reference, optimal)
+
+    def archive(self) -> Archive:
+        marks, niches = self.members, self.rows["niches"]
+        assert marks.details is not None
+        filled = self.feasible(marks)
+        values = self.values(marks.objectives, filled)
+        gains = (values - niches["baseline"][:, None]) * (1.0 if self.facts.maximize else -1.0)
+        parts = (
+            _blanked(self.rows["solutions"], filled),
+            values,
+            _blanked(marks.details.descriptor, filled),
+            niches["centres"],
+            filled,
+            filled.mean(axis=1),
+            gains.sum(axis=1, where=filled, dtype=np.float64),
+        )
+        return Archive(*self.shaped(parts))
+
+    def _valid(self, costs: Any) -> np.ndarray:
+        return is_valid(costs) & _along(self.started, costs)
+
+
+def _along(flags: Any, like: np.ndarray) -> np.ndarray:
+    """`flags`, lined up with the leading axes of `like`."""
+    return np.reshape(flags, np.shape(flags) + (1,) * (like.ndim - np.ndim(flags)))
 
 
 def _blanked(solutions: Any, found: np.ndarray) -> Any:
@@ -124,7 +237,7 @@ def _blanked(solutions: Any, found: np.ndarray) -> Any:
 
     def blank(leaf: Any) -> Any:
         is_real = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
-        return np.where(_per_run(found, leaf), leaf, np.nan) if is_real else leaf
+        return np.where(_along(found, leaf), leaf, np.nan) if is_real else leaf
 
     return solutions if found.all() else jax.tree.map(blank, solutions)
 
@@ -133,5 +246,6 @@ def _carried_forward(means: np.ndarray) -> np.ndarray:
     """A population that failed entirely has no mean, and keeps the one before."""
     if not np.isnan(means).any():
         return means
-    known = np.maximum.accumulate(np.where(np.isnan(means), 0, np.arange(means.shape[1])), axis=1)
+    places = _along(np.arange(means.shape[1])[None], means)
+    known = np.maximum.accumulate(np.where(np.isnan(means), 0, places), axis=1)
     return np.take_along_axis(means, known, axis=1)

@@ -1,10 +1,14 @@
 """What `run` returns. All numbers are NumPy, in the user's own sign."""
 
 import dataclasses
+import functools
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from evojax_core.experiment.solution_sets import Archive, Front
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -12,15 +16,28 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Best:
-    """The best solution evaluated. If none was valid, `found` is false and the value is NaN.
+    """The best solution evaluated. If none was valid and feasible, the value is NaN.
 
-    `error` is its distance from the optimum, or None if that is not known.
+    Attributes:
+        error: Its distance from the optimum, or None if that is not known.
+        found, feasible: Whether it is valid and meets all constraints. If none did, `solution`
+            is the one that missed them by least.
+        violation: The sum of the amounts by which it misses, or None without constraints.
+        aux: What its `Score` held as `aux`.
+        held_out: Its held-out score, if the problem has one.
     """
 
     solution: Any
     value: Any
     error: Any
     found: Any
+    violation: Any
+    aux: Any
+    held_out: Any
+
+    @property
+    def feasible(self) -> Any:
+        return self.found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +55,15 @@ class Milestones:
 
 @dataclasses.dataclass(frozen=True)
 class Members:
-    """The final population. A failed evaluation has the value NaN."""
+    """The final population. A failed evaluation has the value NaN, an infeasible one its own.
+
+    `solutions` is None for a population that was too large to build.
+    """
 
     solutions: Any
     values: np.ndarray
+    violations: np.ndarray | None
+    aux: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,10 +74,12 @@ class History:
         generations: The generation of each record.
         evaluations: The evaluations used by then.
         best, error: The best value so far, and its distance from the optimum if that is known.
+            Several objectives lie along one more axis, each with the population's best.
         mean: The population's mean value, failed evaluations aside.
         diversity: The mean distance between two members, a gene, from up to 16 pairs.
         step_size: The mean step size, or None if the method has none.
-        metrics: Your own metrics by name. `history[name]` gives any of these records.
+        metrics: Your own metrics by name, the best's "violation" under constraints, and an
+            archive's "coverage". `history[name]` gives any of these records.
     """
 
     generations: np.ndarray
@@ -83,36 +107,47 @@ class Result:
     """The outcome of one run. With `runs`, each field of it has a leading axis of runs.
 
     Attributes:
-        best: `solution`, `value`, `error` and `found`.
+        best: `solution`, `value` and more; None for several objectives, which have a `front`.
         evaluations, generations, failures: What the run used, and how many evaluations failed.
         stop_reason: "target", "generations", "evaluations", "stagnation", "converged", "seconds",
-            "interrupted", "unfinished" in loaded work, or "failed" if no evaluation was valid.
+            "interrupted", "unfinished" in loaded work, "failed" if no evaluation was valid, or
+            "infeasible" if none met the constraints.
         hitting_time: The very evaluation that first met the target, or NaN. None without a target.
         population: The final `solutions` and their `values`.
         mean: The centre of the search distribution, for methods that have one.
+        archive: The elite of each cell, for `MAPElites`.
     """
 
     algorithm: str
     problem: str
-    maximize: bool
+    maximize: Any
     runs: int | None
-    best: Best
+    best: Any
     evaluations: Any
     generations: Any
     failures: Any
     stop_reason: Any
     hitting_time: Any
     milestones: Milestones | None
-    history: History
+    _history: Callable[[], History]
     population: Members
     mean: Any
+    front: Front | None
+    archive: Archive | None
+
+    @functools.cached_property
+    def history(self) -> History:
+        """Put together when it is first read, since on a GPU that can take as long as the runs."""
+        return self._history()
 
     def plot(
         self, record: str = "best", *, x: str = "evaluations", ax: "Axes | None" = None
     ) -> "Axes":
-        """Draw a record of the history: its median over runs, with the quartiles."""
+        """Draw a record of the history: its median over runs, with the quartiles, or the front."""
         from evojax_core.analysis.plots import convergence
 
+        if self.front is not None and record in ("best", "mean"):
+            return self.front.plot(ax=ax)
         values = np.atleast_2d(self.history[record])
         steps = np.median(np.atleast_2d(self.history[x]), axis=0)
         y = f"{record} value" if record in ("best", "mean") else record.replace("_", " ")
@@ -126,8 +161,12 @@ class Result:
         runs = "" if self.runs is None else f", {self.runs:,} runs"
         reasons = Counter(np.atleast_1d(self.stop_reason).tolist()).most_common()
         lines = {
-            "best value": self._values(),
-            "solution": self._solution(),
+            **(
+                self._best()
+                if self.front is None
+                else {"front": f"{_span(self.front.size)} points"}
+            ),
+            "archive": self.archive and f"{np.median(self.archive.coverage):.1%} of cells filled",
             "evaluations": _span(self.evaluations),
             "failures": _span(self.failures) if np.any(self.failures) else None,
             "generations": _span(self.generations),
@@ -136,10 +175,23 @@ class Result:
         title = f"Result of {self.algorithm} on {self.problem}{runs}"
         return "\n".join([title, *(f"  {key:<12} {text}" for key, text in lines.items() if text)])
 
+    def _best(self) -> dict[str, str | None]:
+        best = self.best
+        is_short = best.violation is not None and np.any(best.violation > 0)
+        return {
+            "best value": self._values(),
+            "violation": f"up to {np.nanmax(best.violation):.6g}" if is_short else None,
+            "held out": None if best.held_out is None else f"{np.median(best.held_out):.6g}",
+            "solution": self._solution(),
+        }
+
     def _values(self) -> str:
         values = np.atleast_1d(self.best.value)[np.atleast_1d(self.best.found)]
         if not values.size:
-            return "none: no evaluation gave a valid value"
+            is_infeasible = self.best.violation is not None and np.any(self.best.violation > 0)
+            return (
+                f"none: no evaluation {'was feasible' if is_infeasible else 'gave a valid value'}"
+            )
         if self.runs is None:
             return _number(values[0])
         best, worst = (

@@ -1,5 +1,6 @@
 """`run`: one algorithm on one problem, once or thousands of times."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,6 +32,7 @@ def run(
     metrics: Mapping[str, Metric] | None = None,
     checkpoint: Folder | None = None,
     progress: bool | None = None,
+    executor: Any = None,
 ) -> Result:
     """Run until a stopping rule applies. Each is off until given, and each run stops by itself.
 
@@ -51,6 +53,7 @@ def run(
         checkpoint: A folder to store the work in. The same call then resumes it, and one with
             more runs or a larger budget computes only what is new.
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
+        executor: A `concurrent.futures` executor on which a host function is called.
 
     Example:
         >>> problem = evo.Problem(lambda x: (x**2).sum(), evo.Real(-5, 5, shape=10))
@@ -58,8 +61,8 @@ def run(
     """
     check_types(algorithm, problem)
     budget = Budget(generations, evaluations, target, tolerance, patience, seconds)
-    call = Call("run", budget, runs, seed, history, metrics, checkpoint, progress)
-    cells = make_cells([(None, algorithm)], [problem], budget, initial)
+    call = Call("run", budget, runs, seed, history, metrics, checkpoint, progress, executor)
+    cells = functools.partial(make_cells, [(None, algorithm)], [problem], budget, initial, ())
     return execute(
         cells, call, lambda done, reason: make_result(*done[0], reason, single=runs is None)
     )

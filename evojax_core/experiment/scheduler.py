@@ -13,6 +13,8 @@ from collections.abc import Callable
 import numpy as np
 
 from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.hosts import Hosts
+from evojax_core.experiment.placement import memory_of, too_large
 from evojax_core.experiment.table import Block, Table
 
 # Long enough to hide the trip to the device, short enough to drop finished runs soon.
@@ -23,14 +25,17 @@ _WATCH_SECONDS = 0.1
 
 
 class Scheduler:
-    def __init__(self, tables: list[Table], workers: int, seconds: float | None) -> None:
+    def __init__(
+        self, tables: list[Table], workers: int, seconds: float | None, hosts: Hosts
+    ) -> None:
+        self._hosts = hosts
         self.tables, self._workers, self._seconds = tables, workers, seconds
         # Held while any table's rows or queues change.
         self.lock = threading.Condition()
         self._halted = False
         self._deadline = math.inf
         # One turn for each block's worth of waiting runs.
-        turns = [(t, stage) for t in tables for stage in t.enqueue(np.arange(t.size))]
+        turns = [(t, stage) for t in tables for stage in t.enqueue(np.flatnonzero(t.owned))]
         self._turns = collections.deque(turn for turn in turns if not turn[0].on_host)
         self._host_turns = collections.deque(turn for turn in turns if turn[0].on_host)
         self._busy = 0
@@ -66,20 +71,20 @@ class Scheduler:
         return Stop.SECONDS
 
     def _work_on_host(self) -> None:
-        """One generation of one run, in the calling thread, since the function may need that."""
-        table, stage = self._host_turns.popleft()
-        block = table.next_block(stage)
-        if self._is_out_of_time(table, block):
-            return
-        state = table.advance_on_host(block)
+        """In the calling thread, since the function may need that."""
+        turns: list[tuple[Table, Block]] = []
+        while self._host_turns and len(turns) < self._hosts.runs_at_once:
+            table, stage = self._host_turns.popleft()
+            if not self._is_out_of_time(table, block := table.next_block(stage)):
+                turns.append((table, block))
 
-        def store() -> None:
+        def store(table: Table, block: Block, state: list[np.ndarray]) -> None:
             with self.lock:
                 self._host_turns.extend((table, stage) for stage in table.store(block, state))
 
         # In another thread, Ctrl-C cannot leave a row half written.
         with concurrent.futures.ThreadPoolExecutor(1) as aside:
-            aside.submit(store).result()
+            self._hosts.advance(turns, lambda *kept: aside.submit(store, *kept).result())
 
     def _is_out_of_time(self, table: Table, block: Block) -> bool:
         """However short the time, every run gets its first population."""
@@ -107,9 +112,11 @@ class Scheduler:
         if self._is_out_of_time(table, block):
             return None
         left = self._deadline - time.perf_counter()
-        program, arguments = table.program(block.stage), table.arguments(block)
-        program.compile()
-        usual = _CHUNK_SECONDS.get(program.device.platform, _ACCELERATOR_CHUNK_SECONDS)
+        program = table.program(block.stage)
+        if program.needed > (memory := memory_of(program.placement.devices[0])):
+            raise too_large(table.cell_of(block.rows[0]).facts.algorithm, program.needed, memory)
+        arguments = table.arguments(block)
+        usual = _CHUNK_SECONDS.get(program.placement.platform, _ACCELERATOR_CHUNK_SECONDS)
         fair_share = left * self._workers / (len(self._turns) + self._workers) / 4
         generations = min(min(usual, fair_share) / program.pace, _MOST_GENERATIONS_A_CHUNK)
         start = time.perf_counter()

@@ -12,6 +12,8 @@ from evojax_core.experiment import naming
 from evojax_core.experiment.facts import Facts
 from evojax_core.experiment.readout import Rows, make_result
 from evojax_core.experiment.results import Result
+from evojax_core.experiment.solution_sets import shared_reference
+from evojax_core.settings.grouping import grouped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +29,8 @@ class Study:
     """Every algorithm's result on every problem: `study["CMAES", "sphere(10)"]` or `study[0, 0]`.
 
     Statistics pool the runs of problems that share a "family" label, as BBOB's instances do.
+    With several objectives they are of the final hypervolume, from the problem's `reference` or
+    else from just beyond the worst of all the fronts found on it.
 
     Attributes:
         results: Each cell's `Result`, algorithm by algorithm.
@@ -122,6 +126,16 @@ class Study:
 
         return plots.convergence_panels(self._only(problem))
 
+    def plot_fronts(self, problem: int | str = 0, *, run: int = 0, ax: Axes | None = None) -> Axes:
+        """Each algorithm's front on a problem with several objectives, in one of its runs."""
+        from evojax_core.analysis import plots
+
+        fronts: dict[str, Any] = {name: self[name, problem].front for name in self.algorithms}
+        if not all(fronts.values()):
+            raise ValueError(f"The problem {problem!r} has one objective, and so no front.")
+        points = {name: front.values[run] for name, front in fronts.items()}
+        return plots.pareto(points, fronts[self.algorithms[0]].optimal, ax=ax)
+
     def plot_ecdf(self, problem: str | None = None, *, ax: Axes | None = None) -> Axes:
         from evojax_core.analysis import plots
 
@@ -178,6 +192,10 @@ class Study:
         from evojax_core.analysis.trials import Trials
 
         swept = self.swept
+        plural = grouped((r for r in self.results if r.front), lambda result: result.problem)
+        references = {
+            name: shared_reference([r.front for r in own]) for name, own in plural.items()
+        }
         return [
             Trials(
                 algorithm=result.algorithm,
@@ -185,11 +203,14 @@ class Study:
                 settings={name: facts.settings[name] for name in swept if name in facts.settings},
                 labels=facts.labels,
                 variables=facts.variables,
-                maximize=facts.maximize,
-                optimum=facts.optimum,
+                maximize=facts.maximize if result.front is None else True,
+                optimum=facts.optimum if result.front is None else None,
                 target=facts.target,
                 tolerance=facts.tolerance,
                 result=result,
+                hypervolumes=None
+                if result.front is None
+                else result.front.hypervolume(references[result.problem]),
             )
             for facts, result in zip(self._facts, self.results, strict=True)
         ]

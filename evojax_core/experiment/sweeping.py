@@ -1,5 +1,6 @@
 """`grid` and `sweep`: many algorithms and settings on many problems."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -71,6 +72,7 @@ def sweep(
     metrics: Mapping[str, Metric] | None = None,
     checkpoint: Folder | None = None,
     progress: bool | None = None,
+    executor: Any = None,
 ) -> Study:
     """Run every algorithm on every problem, `runs` times. See `run` for the other keywords.
 
@@ -89,7 +91,7 @@ def sweep(
         >>> study.summary()
     """
     budget = Budget(generations, evaluations, target, tolerance, patience, seconds)
-    call = Call("sweep", budget, runs, seed, history, metrics, checkpoint, progress)
+    call = Call("sweep", budget, runs, seed, history, metrics, checkpoint, progress, executor)
     titled: list[tuple[str | None, Any]]
     if isinstance(algorithms, Mapping):
         titled = [
@@ -110,7 +112,7 @@ def sweep(
     levels = sorted({float(error) for error in errors}, reverse=True)
     if not all(0 <= error < np.inf for error in levels):
         raise ValueError(f"errors are distances from the optimum, so none is negative: {levels}.")
-    cells = make_cells(titled, problems, budget, initial, levels)
+    cells = functools.partial(make_cells, titled, problems, budget, initial, levels)
     return execute(cells, call, lambda done, reason: Study.of(done, reason, call.described()))
 
 

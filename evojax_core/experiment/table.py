@@ -1,16 +1,19 @@
 """The runs of one shelf on the host, and the blocks in which they visit the device."""
 
 import collections
-import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.grouping import Group, Shelf
-from evojax_core.experiment.hosting import host_program_of
-from evojax_core.experiment.placement import lane_count
+from evojax_core.experiment.hosting import Dialogue
+from evojax_core.experiment.placement import Placement
 from evojax_core.experiment.programs import ChunkProgram, layout_of, program_of
+
+_MOST_BYTES_TO_RESEND = 1 << 16
 
 
 class Block(NamedTuple):
@@ -27,11 +30,10 @@ class Table:
     whichever runs happen to travel with it. Only unfinished rows queue for a lane.
     """
 
-    def __init__(self, group: Group, shelf: Shelf, keys: np.ndarray, device: Any) -> None:
-        self.group, self.shelf, self.runs, self._device = group, shelf, len(keys), device
+    def __init__(self, group: Group, shelf: Shelf, keys: np.ndarray, placement: Placement) -> None:
+        self.group, self.shelf, self.runs, self.placement = group, shelf, len(keys), placement
         self.size = self.runs * len(shelf.cells)
         self.layout = layout_of(group.structure)
-        self._lanes = lane_count(group, self.runs, device)
         # Stages share a column wherever they agree on its shape.
         self._columns: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
         self._stages: dict[int, list[np.ndarray]] = {}
@@ -42,6 +44,9 @@ class Table:
         # The stage whose columns hold each row, and whether the row has changed since it was saved.
         self.stage = np.zeros(self.size, np.int32)
         self.unsaved = np.zeros(self.size, bool)
+        # The rows that this process works on.
+        self.owned = np.ones(self.size, bool)
+        self._shared: list[Any] | None = None
 
     def rows_of(self, cell_index: int) -> slice:
         return slice(cell_index * self.runs, (cell_index + 1) * self.runs)
@@ -57,36 +62,42 @@ class Table:
             ]
         return self._stages[stage]
 
+    def shown(self) -> Any:
+        """The progress of all rows, as far as results are read from it."""
+        return self.progress
+
     @property
     def on_host(self) -> bool:
         return self.shelf.cells[0].problem.host
 
-    def advance_on_host(self, block: Block) -> list[np.ndarray]:
-        """A block of one run, a generation later."""
-        cell = self.shelf.cells[block.rows[0] // self.runs]
-        inputs, state, _ = self.arguments(block)
-        inputs = [x[0] if own else x for x, own in zip(inputs, self.group.batched, strict=True)]
-        program = host_program_of(self.group.structure.at_stage(block.stage))
-        return [leaf[None] for leaf in program.advance(cell.problem, inputs, [x[0] for x in state])]
+    def cell_of(self, row: int) -> Cell:
+        return self.shelf.cells[row // self.runs]
+
+    def block_of(self, row: int) -> Block:
+        """A block of that row alone."""
+        return Block(int(self.stage[row]), np.array([row]), np.array([True]))
+
+    def dialogue(self, block: Block) -> Dialogue:
+        """For a block of one run of a host problem."""
+        inputs = self._inputs(self.shelf.inputs, block.rows[0])
+        state = [leaf[0] for leaf in self.state_of(block)]
+        return Dialogue(self.group.structure.at_stage(block.stage), inputs, state)
 
     def program(self, stage: int) -> ChunkProgram:
         if stage not in self._programs:
-            structure, lanes = self.group.structure.at_stage(stage), self._lanes_at(stage)
-            self._programs[stage] = program_of(structure, self.group.batched, lanes, self._device)
+            structure, placement = self.group.structure.at_stage(stage), self._placed_at(stage)
+            self._programs[stage] = program_of(structure, self.group.batched, placement)
         return self._programs[stage]
 
     def enqueue(self, rows: np.ndarray) -> list[int]:
         """Queue those of `rows` that have not stopped. Returns the stage of each new block."""
-        verdicts = self.progress.verdict
-        moving = rows[verdicts[rows] == Stop.MOVING]
-        if moving.size:
-            wanted = self.shelf.cells[0].search.algorithm.wanted_stage(self.progress.run.memory)
-            self.stage[moving] = np.asarray(wanted)[moving]
-            verdicts[moving] = Stop.RUNNING
-        rows, turns = rows[verdicts[rows] == Stop.RUNNING], []
+        self._move(rows)
+        rows, turns = rows[self.progress.verdict[rows] == Stop.RUNNING], []
         for stage in np.unique(self.stage[rows]).tolist():
             if stage not in self._queues:
-                self._queues[stage] = [collections.deque() for _ in range(self._lanes_at(stage))]
+                self._queues[stage] = [
+                    collections.deque() for _ in range(self._placed_at(stage).lanes)
+                ]
             queues = self._queues[stage]
             before = max(map(len, queues))
             for row in rows[self.stage[rows] == stage].tolist():
@@ -100,32 +111,62 @@ class Table:
 
     def arguments(self, block: Block) -> tuple[list[Any], list[np.ndarray], np.ndarray]:
         """What a block's program takes."""
-        cells = block.rows // self.runs
-        inputs = [
-            leaf[cells] if own else leaf
-            for leaf, own in zip(self.shelf.inputs, self.group.batched, strict=True)
-        ]
-        return inputs, [column[block.rows] for column in self.columns(block.stage)], block.present
+        if self._shared is None:
+            share = self.program(block.stage).shared
+            self._shared = [
+                share(leaf)
+                if not own and (isinstance(leaf, jax.Array) or leaf.nbytes > _MOST_BYTES_TO_RESEND)
+                else leaf
+                for leaf, own in zip(self.shelf.inputs, self.group.batched, strict=True)
+            ]
+        return self._inputs(self._shared, block.rows), self.state_of(block), block.present
+
+    def state_of(self, block: Block) -> list[Any]:
+        return [column[block.rows] for column in self.columns(block.stage)]
 
     def store(self, block: Block, state: list[np.ndarray]) -> list[int]:
         """Take a block's rows back, and queue them again."""
+        return self.enqueue(self.put(block, state))
+
+    def put(self, block: Block, state: list[np.ndarray]) -> np.ndarray:
         rows = block.rows[block.present]
         lanes = slice(None) if block.present.all() else block.present
         for column, values in zip(self.columns(block.stage), state, strict=True):
-            column[rows] = values[lanes]
+            column[rows] = np.asarray(values)[lanes]
+        self._settle(rows)
+        return rows
+
+    def _inputs(self, leaves: list[Any], rows: Any) -> list[Any]:
+        pairs = zip(leaves, self.group.batched, strict=True)
+        return [leaf[rows // self.runs] if own else leaf for leaf, own in pairs]
+
+    def _settle(self, rows: np.ndarray) -> None:
         self._refuse_if_unaffordable(rows)
         self.unsaved[rows] = True
-        return self.enqueue(rows)
+        self._move(rows)
+
+    def _move(self, rows: np.ndarray) -> None:
+        """Send the rows that want another stage there."""
+        verdicts = self.progress.verdict
+        moving = rows[verdicts[rows] == Stop.MOVING]
+        if moving.size:
+            wanted = self.shelf.cells[0].search.algorithm.wanted_stage(self.progress.run.memory)
+            self.stage[moving] = np.asarray(wanted)[moving]
+            verdicts[moving] = Stop.RUNNING
 
     def _refuse_if_unaffordable(self, rows: np.ndarray) -> None:
         unbegun = self.progress.run.books.generation[rows] == 0
         stuck = unbegun & (self.progress.verdict[rows] == Stop.EVALUATIONS)
         if stuck.any():
-            cell = self.shelf.cells[rows[stuck][0] // self.runs]
+            cell = self.cell_of(rows[stuck][0])
             raise ValueError(
                 f"evaluations={int(cell.limits.evaluations)} does not cover the first generation "
                 f"of {cell.facts.algorithm}. Raise it, or use a smaller population."
             )
 
-    def _lanes_at(self, stage: int) -> int:
-        return math.ceil(self._lanes / 2**stage)
+    def _placed_at(self, stage: int) -> Placement:
+        """Each stage has twice the population, and so half the lanes."""
+        placement = self.placement
+        for _ in range(stage):
+            placement = placement._replace(lanes=(placement.halved() or placement).lanes)
+        return placement

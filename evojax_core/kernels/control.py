@@ -54,15 +54,25 @@ def by_rows(on_cpu: Kernel, elsewhere: Kernel, outline: Kernel | None = None) ->
     return primitive.bind
 
 
-@jax.custom_batching.custom_vmap
+def computed(tree: T) -> T:
+    """The same arrays, which on CPU are then made once, not again inside each gather from them."""
+    return jax.tree.map(lambda leaf: _computed(leaf[None])[0], tree)
+
+
+_computed = by_rows(lambda rows: unfused(jnp.copy, rows), lambda rows: rows)
+
+
 def max_over_runs(values: Array) -> Array:
     """The largest value, over all enclosing `vmap`s as well, so the result is never batched."""
-    return jnp.max(values)
+    return _max_over_runs.bind(lax.stop_gradient(jnp.asarray(values)))
 
 
-@max_over_runs.def_vmap
-def _max_over_batch(_size: int, _batched: Any, values: Array) -> tuple[Array, bool]:
-    return max_over_runs(values), False
+# A primitive, since a program is known by its text, and a custom rule would print as an address.
+_max_over_runs = core.Primitive("max_over_runs")
+_max_over_runs.def_impl(jnp.max)
+_max_over_runs.def_abstract_eval(lambda values: jax.make_jaxpr(jnp.max)(values).out_avals[0])
+batching.primitive_batchers[_max_over_runs] = lambda values, _: (max_over_runs(*values), None)
+mlir.register_lowering(_max_over_runs, mlir.lower_fun(jnp.max, multiple_results=False))
 
 
 def select(condition: Array, chosen: T, otherwise: T) -> T:

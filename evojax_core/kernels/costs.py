@@ -1,13 +1,18 @@
 """Costs: values turned so that lower is better, in the dtype that they came in.
 
-A failed evaluation has the dtype's largest cost, so it ranks last and stays finite.
+A failed evaluation has the dtype's largest cost, so it ranks last and stays finite. The costs
+just below that stand for infeasible solutions, so any method that compares costs puts feasibility
+first. They begin at 5e33 in float32, 2.7e303 in float64 and 2.01e9 in int32.
 """
 
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+
+# By a cost's bytes: the low bits of a violation that are dropped to fit it among the costs.
+_DROPPED_BITS = {4: 4, 8: 7}
 
 
 def worst(dtype: Any) -> Any:
@@ -17,6 +22,31 @@ def worst(dtype: Any) -> Any:
 
 def is_valid(costs: Any) -> Any:
     return costs < worst(costs.dtype)
+
+
+def is_feasible(costs: Any) -> Any:
+    return costs <= highest_feasible(costs.dtype)
+
+
+def highest_feasible(dtype: np.dtype) -> Any:
+    return (_least_infeasible(dtype) - 1).view(dtype)
+
+
+def feasible_first(costs: Any, violations: Any) -> Any:
+    """Costs in the order of Deb's rules, in NumPy or JAX. A violation that is not finite fails."""
+    xp, dtype, least = costs.__array_namespace__(), costs.dtype, _least_infeasible(costs.dtype)
+    violations = violations if xp is np else lax.stop_gradient(violations)
+    # The bits of a positive float rise with its value.
+    bits = xp.asarray(violations, float_type(costs)).view(least.dtype)
+    infeasible = (least + (bits >> _DROPPED_BITS[dtype.itemsize])).view(dtype)
+    ranked = xp.where(violations > 0, infeasible, xp.minimum(costs, highest_feasible(dtype)))
+    return xp.where(is_valid(costs) & xp.isfinite(violations), ranked, worst(dtype))
+
+
+def _least_infeasible(dtype: np.dtype) -> Any:
+    """Its bits, as a signed integer."""
+    width = 1 << (8 * dtype.itemsize - 1 - _DROPPED_BITS[dtype.itemsize])
+    return worst(dtype).view(f"i{dtype.itemsize}") - width
 
 
 def float_type(costs: Any) -> np.dtype:
@@ -44,8 +74,12 @@ def cost_type(value_type: Any) -> np.dtype:
     )
 
 
-def to_costs(values: Any, maximize: bool) -> Any:
+def to_costs(values: Any, maximize: bool | tuple[bool, ...]) -> Any:
     """Values as costs, in NumPy or JAX. NaN, both infinities and the dtype's extremes fail."""
     xp, dtype = values.__array_namespace__(), cost_type(values.dtype)
     values, limit = values.astype(dtype), worst(dtype)
-    return xp.where((values > -limit) & (values < limit), -values if maximize else values, limit)
+    if isinstance(maximize, tuple):
+        signed = xp.where(np.array(maximize), -values, values)
+    else:
+        signed = -values if maximize else values
+    return xp.where((values > -limit) & (values < limit), signed, limit)

@@ -2,15 +2,17 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from evojax_core.kernels.records import record
+
 LARGEST = 2**63 - 1
 
 
-class Count(eqx.Module):
+@record
+class Count:
     """A 64-bit count in two words. `int(count)` and `np.asarray(count)` read it on the host."""
 
     high: Any

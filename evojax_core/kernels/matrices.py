@@ -5,12 +5,14 @@ sizes are written as elementwise kernels over the whole batch.
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels.control import by_rows, unfused
 
 _MOST_TERMS = 16
 _MOST_TO_FACTOR = 48
+_MOST_TO_MULTIPLY = 256
 
 
 def outer_sum(first: Array, second: Array) -> Array:
@@ -23,6 +25,14 @@ def column_sums(matrix: Array) -> Array:
     if len(matrix) <= _MOST_TERMS:
         return sum(matrix[1:], matrix[0])
     return jnp.matmul(jnp.ones(len(matrix), matrix.dtype), matrix, precision="highest")
+
+
+def running_sums(counts: Array) -> Array:
+    """`cumsum` along the last axis, for small whole numbers. A short one is faster as a product."""
+    if counts.shape[-1] > _MOST_TO_MULTIPLY:
+        return jnp.cumsum(counts, axis=-1, dtype=counts.dtype)
+    ones = np.tri(counts.shape[-1], dtype=np.float32).T
+    return jnp.matmul(counts.astype(jnp.float32), ones).astype(counts.dtype)
 
 
 def cholesky(matrix: Array, vector: Array) -> tuple[Array, Array]:

@@ -10,17 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.kernels.control import by_rows
+from evojax_core.kernels.control import by_rows, take
 from evojax_core.kernels.costs import worst
 
-# XLA's CPU sort calls a comparator for every pair. Below this size, comparing all pairs in
-# vector registers is faster.
-_MOST_TO_COUNT = 2048
+# Up to this size, comparing all pairs in vector registers is faster than XLA's CPU sort.
+_MOST_TO_COUNT = 400
 _RIVALS_PER_PASS = 8
 _MOST_FOR_TOP_K = 8
 
 
-def argbest(costs: Array) -> Array:
+def argbest(costs: Any) -> Array:
     """The index of the lowest cost along the last axis."""
     return lowest(costs, jnp.zeros_like(costs, bool))[1]
 
@@ -54,18 +53,45 @@ def best_first(costs: Array, count: int | None = None) -> Array:
     if count == 1:
         return argbest(costs)[None]
     # Only for float32 does `top_k` avoid a full sort.
-    if costs.dtype == jnp.float32 and (count <= _MOST_FOR_TOP_K or size > _MOST_TO_COUNT):
+    if costs.dtype == jnp.float32 and count <= max(_MOST_FOR_TOP_K, size // 64):
         return lax.top_k(jnp.where(costs == 0, 0, -costs), count)[1]
     return _order(costs[None])[0, :count]
 
 
+def by_rank(worths: Any, costs: Array) -> Array:
+    """For each cost, the worth of its place. Equal costs share theirs evenly."""
+    order = best_first(costs)
+    first, last = runs_of(take(costs, order))
+    running = np.append(0, np.cumsum(worths, dtype=np.float64)).astype(worths.dtype)
+    shared = (take(running, last + 1) - take(running, first)) / (last + 1 - first).astype(
+        worths.dtype
+    )
+    return take(jnp.where(first == last, worths, shared), invert(order))
+
+
+def runs_of(line: Array) -> tuple[Array, Array]:
+    """For each entry of a sorted line, the first and the last place that hold its value."""
+    places, rises = jnp.arange(len(line), dtype=jnp.int32), line[1:] > line[:-1]
+    first = lax.cummax(jnp.where(jnp.pad(rises, (1, 0)), places, 0))
+    return first, lax.cummin(jnp.where(jnp.pad(rises, (0, 1)), places, len(line) - 1), reverse=True)
+
+
 def invert(permutation: Array) -> Array:
     """The inverse of a permutation: where each of 0, 1, ... stands in it."""
-    places = jnp.arange(permutation.shape[0], dtype=jnp.int32)
-    target = jnp.zeros_like(permutation).at[permutation]
-    return target.set(
-        places, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    return placed(jnp.arange(permutation.shape[0], dtype=jnp.int32), permutation)
+
+
+def placed(items: Array, places: Array) -> Array:
+    """Each item at its place. `places` is a permutation."""
+    return _placed(items[None], places[None])[0]
+
+
+def _scatter(items: Array, places: Array) -> Array:
+    """With one flat index. Under each `vmap`, a scatter would get another column of them."""
+    starts = places.shape[1] * lax.broadcasted_iota(jnp.int32, places.shape, 0)
+    target = jnp.zeros(items.size, items.dtype).at[(starts + places).reshape(-1)]
+    options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+    return target.set(items.reshape(-1), unique_indices=True, **options).reshape(items.shape)
 
 
 def _order_by_sorting(costs: Array) -> Array:
@@ -77,15 +103,28 @@ def _ranks_by_sorting(costs: Array) -> Array:
 
 
 def _order_on_cpu(costs: Array) -> Array:
-    if costs.shape[1] > _MOST_TO_COUNT:
-        return _order_by_sorting(costs)
-    return jax.vmap(invert)(_ranks_on_cpu(costs))
+    if costs.shape[1] <= _MOST_TO_COUNT:
+        return jax.vmap(invert)(_ranks_on_cpu(costs))
+    keys, places = _integer_keys(costs), lax.broadcasted_iota(jnp.int32, costs.shape, 1)
+    if keys.dtype.itemsize == 4:
+        return _stably_sorted(keys, places)
+    # The lower half first, and then the upper.
+    order = _stably_sorted(keys.astype(jnp.int32) ^ np.int32(-(2**31)), places)
+    upper = jnp.take_along_axis((keys >> 32).astype(jnp.int32), order, 1, mode="promise_in_bounds")
+    return jnp.take_along_axis(order, _stably_sorted(upper, places), 1, mode="promise_in_bounds")
+
+
+def _stably_sorted(keys: Array, places: Array) -> Array:
+    """A key and its place as one integer, which XLA sorts without calling a comparator."""
+    with jax.enable_x64():
+        both = (keys.astype(jnp.int64) << 32) | places.astype(jnp.int64)
+        return lax.sort(both, is_stable=False).astype(jnp.int32)
 
 
 def _ranks_on_cpu(costs: Array) -> Array:
     size = costs.shape[1]
     if size > _MOST_TO_COUNT:
-        return _ranks_by_sorting(costs)
+        return jax.vmap(invert)(_order_on_cpu(costs))
     width, keys = min(size, _RIVALS_PER_PASS), _integer_keys(costs)
     rivals = jnp.pad(keys, ((0, 0), (0, -size % width)), constant_values=worst(keys.dtype))
     places = lax.broadcasted_iota(jnp.int32, costs.shape, 1)
@@ -109,5 +148,6 @@ def _integer_keys(costs: Array) -> Array:
     return jnp.where(bits < 0, -(bits & worst(bits.dtype)), bits)
 
 
+_placed = by_rows(_scatter, _scatter)
 _order = by_rows(_order_on_cpu, _order_by_sorting)
 _ranks = by_rows(_ranks_on_cpu, _ranks_by_sorting)

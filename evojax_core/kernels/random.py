@@ -64,9 +64,9 @@ def chance(key: Array, shape: Shape, probability: Any) -> Array:
     return (words(key, shape) < threshold.astype(jnp.uint32)) | (probability >= 1)
 
 
-def normal(key: Array, shape: Shape, dtype: Any = jnp.float32) -> Array:
+def normal(key: Array, shape: Shape, dtype: Any = jnp.float32, stream: Any = 0) -> Array:
     """Standard normal, to float32 resolution, with tails out to 6.66."""
-    return _fill(key, shape, _box_muller).astype(dtype)
+    return _fill(key, shape, _box_muller, stream).astype(dtype)
 
 
 def cauchy(key: Array, shape: Shape, dtype: Any = jnp.float32) -> Array:

@@ -22,6 +22,7 @@ _IMPLEMENTATION = "threefry2x32"
 # Up to here, encrypting each block twice costs less than compiling a second kernel.
 _FEW_BLOCKS = 1024
 _SHARED_PAIRS = 64
+_VECTOR, _FEW_VECTORS = 16, 8
 
 Transform = Callable[[Array, Array, Array], Array]
 
@@ -84,10 +85,13 @@ def _drawing(pairs: int, transform: Transform) -> Kernel:
     """`draw` for rows of keys and streams."""
 
     def on_cpu(keys: Array, streams: Array) -> Array:
-        if len(keys) * pairs > _FEW_BLOCKS:
-            return unfused(_unpack, unfused(_pack, keys, streams, pairs=pairs), transform=transform)
+        # A row that ends in part of a vector register would run one block at a time.
+        whole = -(-pairs // _VECTOR) * _VECTOR if pairs < _FEW_VECTORS * _VECTOR else pairs
+        if len(keys) * whole > _FEW_BLOCKS:
+            both = unfused(_pack, keys, streams, pairs=whole)
+            return unfused(_unpack, both, transform=transform)[..., :pairs]
         # Small draws share one size, so that they share one compiled kernel.
-        padded = max(pairs, min(_SHARED_PAIRS, _FEW_BLOCKS // len(keys)))
+        padded = max(whole, min(_SHARED_PAIRS, _FEW_BLOCKS // len(keys) // _VECTOR * _VECTOR))
         return unfused(_twice, keys, streams, pairs=padded, transform=transform)[..., :pairs]
 
     def elsewhere(keys: Array, streams: Array) -> Array:

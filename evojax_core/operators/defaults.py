@@ -9,7 +9,16 @@ from evojax_core.operators.base import Variation
 from evojax_core.operators.crossover import Crossover
 from evojax_core.operators.mutation import Mutation
 from evojax_core.settings import Part, checked_field
-from evojax_core.spaces import BitString, Mixed, Numeric, Permutation, Sequence, Space
+from evojax_core.spaces import (
+    BitString,
+    Mixed,
+    Numeric,
+    Permutation,
+    Program,
+    Sequence,
+    Space,
+    Weights,
+)
 
 # An operator, a plain function, a dict of them for a Mixed space, None for none, or AUTO.
 Choice: TypeAlias = Any
@@ -23,15 +32,26 @@ class Auto(Part):
 AUTO = Auto()
 
 
+def _is_network(space: Space) -> bool:
+    """Whether there are too many weights to move one at a time."""
+    return isinstance(space, Weights) and space.size > 100
+
+
 def default_crossover(space: Space) -> Crossover | None:
+    if _is_network(space):
+        return crossovers.Uniform()
     if isinstance(space, Numeric):
         return crossovers.Blend(alpha=0.75, gene_rate=0.2)
     if isinstance(space, Sequence):
         return crossovers.Uniform()
+    if isinstance(space, Program):
+        return crossovers.Subtree(rate=0.9)
     return crossovers.Order(rate=0.3) if isinstance(space, Permutation) else None
 
 
 def default_mutation(space: Space) -> Mutation:
+    if _is_network(space):
+        return mutations.Gaussian(rate=0.5)
     if isinstance(space, Numeric):
         return mutations.Multiscale()
     if isinstance(space, BitString):
@@ -40,6 +60,14 @@ def default_mutation(space: Space) -> Mutation:
         return mutations.Resample()
     if isinstance(space, Permutation):
         return mutations.Invert()
+    if isinstance(space, Program):
+        rates: dict[Any, float] = {
+            mutations.Subtree: 0.1,
+            mutations.Node: 0.1,
+            mutations.Hoist: 0.03,
+        }
+        rates |= {} if space.constants is None else {mutations.Constants: 0.3}
+        return mutations.Chain(mutations=tuple(kind(child_rate=r) for kind, r in rates.items()))
     raise TypeError(f"There is no default mutation for {space}. Pass one as `mutation=`.")
 
 

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from evojax_core.kernels import random
 from evojax_core.kernels.control import take
-from evojax_core.kernels.costs import excess, float_type, is_valid, to_costs
+from evojax_core.kernels.costs import excess, float_type, is_feasible, is_valid, to_costs
 from evojax_core.kernels.ordering import argbest, best_first
 from evojax_core.operators.base import Choosing
 from evojax_core.settings import Number, count, number
@@ -98,7 +98,8 @@ def shares(values: Array, *, maximize: bool = False) -> Array:
 
     Fitness is the value when maximising and its negative when minimising. If none is negative,
     chances are f / sum(f). Otherwise fitness is counted up from the worst, which gets no chance.
-    If all fitness is then zero, chances are equal. A failed evaluation has no chance.
+    If all fitness is then zero, chances are equal. A failed evaluation has no chance, nor
+    has an infeasible one while any is feasible.
     """
     weights = _weights(to_costs(jnp.asarray(values), maximize))
     return weights / weights.sum()
@@ -113,7 +114,7 @@ def spin(weights: Array, pointers: Array) -> Array:
 
 
 def _weights(costs: Array) -> Array:
-    valid = is_valid(costs)
+    valid = jnp.where(is_feasible(costs).any(), is_feasible(costs), is_valid(costs))
     weights = excess(costs.max(where=valid, initial=0), costs)
     largest = weights.max()
     even = (valid | ~valid.any()).astype(float_type(costs))

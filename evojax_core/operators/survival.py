@@ -1,15 +1,18 @@
 """Choosing who lives on. `survival(key, values, count, maximize=False)` gives their indices."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jax import Array
 
-from evojax_core.kernels import random
+from evojax_core.kernels import pareto, random
 from evojax_core.kernels.control import take
+from evojax_core.kernels.costs import is_valid, to_costs
 from evojax_core.kernels.ordering import best_first
 from evojax_core.operators.base import Choosing
 from evojax_core.settings import count
 
-__all__ = ["Elitism", "RoundRobin", "Survival"]
+__all__ = ["Elitism", "RoundRobin", "Survival", "fronts"]
 
 
 class Survival(Choosing):
@@ -33,3 +36,10 @@ class RoundRobin(Survival):
         losses = (take(costs, rivals) < costs).sum(axis=0, dtype=jnp.int32)
         by_cost = best_first(costs)
         return take(by_cost, best_first(take(losses, by_cost), count))
+
+
+def fronts(values: Array, *, maximize: bool | Sequence[bool] = False) -> Array:
+    """Each row's Pareto front, from 0. Equal rows share one, and a row with a NaN comes last."""
+    directions = maximize if isinstance(maximize, bool) else tuple(maximize)
+    points = to_costs(jnp.asarray(values), directions)
+    return pareto.fronts(points, is_valid(points).all(axis=1), len(points))[0]

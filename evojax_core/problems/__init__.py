@@ -2,6 +2,8 @@
 
 from evojax_core.problems.bbob import bbob
 from evojax_core.problems.binary import knapsack, leading_ones, onemax, parabola, trap
+from evojax_core.problems.changing import drifting, moving_peaks, shifting
+from evojax_core.problems.constrained import cec2006
 from evojax_core.problems.continuous import (
     ackley,
     ellipsoid,
@@ -11,19 +13,55 @@ from evojax_core.problems.continuous import (
     rosenbrock,
     sphere,
 )
+from evojax_core.problems.neural import (
+    architecture_search,
+    brax,
+    feature_selection,
+    gymnax,
+    rollout,
+    supervised,
+)
+from evojax_core.problems.objectives import arm, dtlz, zdt
+from evojax_core.problems.planning import job_shop, timetable, vehicle_routing
+from evojax_core.problems.regression import nguyen, symbolic_regression
+from evojax_core.problems.steel import steelworks
+from evojax_core.problems.tours import plot_tour, tsp, tsplib, tsplib_tour
 
 __all__ = [
     "ackley",
+    "architecture_search",
+    "arm",
     "bbob",
+    "brax",
+    "cec2006",
+    "drifting",
+    "dtlz",
     "ellipsoid",
+    "feature_selection",
     "griewank",
+    "gymnax",
+    "job_shop",
     "knapsack",
     "leading_ones",
     "levy5",
+    "moving_peaks",
+    "nguyen",
     "onemax",
     "parabola",
+    "plot_tour",
     "rastrigin",
+    "rollout",
     "rosenbrock",
+    "shifting",
     "sphere",
+    "steelworks",
+    "supervised",
+    "symbolic_regression",
+    "timetable",
     "trap",
+    "tsp",
+    "tsplib",
+    "tsplib_tour",
+    "vehicle_routing",
+    "zdt",
 ]

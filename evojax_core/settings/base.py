@@ -4,12 +4,13 @@ import copy
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import numpy as np
 
+from evojax_core.kernels.records import Module
 
-class Part(eqx.Module):
+
+class Part(Module):
     """An immutable pytree that checks its settings and prints as the call that made it."""
 
     def __check_init__(self) -> None:

@@ -7,6 +7,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from evojax_core.kernels.records import Module
+
 T = TypeVar("T")
 
 
@@ -34,7 +36,7 @@ class _Fixed:
         return isinstance(other, _Fixed) and self.identity == other.identity
 
 
-class Bundle(eqx.Module, Generic[T]):
+class Bundle(Module, Generic[T]):
     """A pytree split into its arrays, which are traced, and everything else, which is static."""
 
     arrays: tuple[Any, ...]

@@ -34,7 +34,8 @@ class FunctionSchedule(Schedule):
     function: Callable[[Any], Any] = eqx.field(static=True)
 
     def at(self, elapsed: Any, evaluations: Any) -> Any:
-        return self.function(elapsed)
+        with jax.numpy_dtype_promotion("standard"):
+            return self.function(elapsed)
 
 
 def checked_field(default: Any, normalise: Callable[[Any, str], Any], **options: Any) -> Any:
@@ -128,11 +129,11 @@ def flag(default: bool, **options: Any) -> Any:
     return choice(default, not default, **options)
 
 
-def part(default: Any, kind: type, **options: Any) -> Any:
-    """Another part, of the given kind; None if that is the default."""
+def part(default: Any, kind: type, *, optional: bool = False, **options: Any) -> Any:
+    """Another part, of the given kind; None if that is the default, or if it is `optional`."""
 
     def normalise(value: Any, name: str) -> Any:
-        if isinstance(value, kind) or (value is None and default is None):
+        if isinstance(value, kind) or (value is None and (optional or default is None)):
             return value
         hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
         raise TypeError(f"{name} must be a kind of {kind.__name__}, not {value!r}.{hint}")

@@ -6,6 +6,8 @@ from evojax_core.spaces.categorical import Categorical
 from evojax_core.spaces.mixed import Mixed
 from evojax_core.spaces.numeric import Continuous, Integer, Numeric, Real
 from evojax_core.spaces.permutation import Permutation
+from evojax_core.spaces.programs import Program
+from evojax_core.spaces.tours import Tour
 from evojax_core.spaces.weights import Weights
 
 __all__ = [
@@ -19,8 +21,10 @@ __all__ = [
     "Mixed",
     "Numeric",
     "Permutation",
+    "Program",
     "Real",
     "Sequence",
     "Space",
+    "Tour",
     "Weights",
 ]

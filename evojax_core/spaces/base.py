@@ -52,6 +52,10 @@ class Space(Part):
 
         return jax.tree.map(on_host, self.decode(genomes))
 
+    def delivered(self, solution: Any) -> Any:
+        """A result's best solution or mean, in the form that is most useful outside."""
+        return solution
+
     def read(self, solution: Any) -> Any:
         """One solution as a user wrote it, in the form that `decode` gives. It may lie outside."""
         return solution
@@ -62,6 +66,21 @@ class Space(Part):
         if not eqx.tree_equal(*jax.tree.map(jnp.asarray, (genome, self.repair(genome)))):
             raise ValueError(f"it lies outside {self}")
         return genome
+
+    def context(self, solution: Any = None) -> Any:
+        """The part of a solution, by default of a new one, that is gathered and not evolved.
+
+        A run of a noisy problem keeps one, such as a policy's statistics of its observations.
+        """
+        return None
+
+    def gathered(self, context: Any, aux: Any, valid: Array) -> Any:
+        """The context after a generation whose evaluations gave `aux`."""
+        return context
+
+    def in_context(self, solutions: Any, context: Any) -> Any:
+        """Decoded solutions with `context` in them. Its leading axes are their first."""
+        return solutions
 
     @property
     def size(self) -> int:

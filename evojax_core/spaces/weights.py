@@ -1,6 +1,7 @@
-"""The floating-point arrays of a model, as one flat vector."""
+"""The parameters of a model, as one flat vector."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,77 +13,115 @@ from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
 from evojax_core.spaces.base import Genomes, as_array, flatten
 from evojax_core.spaces.numeric import Continuous
+from evojax_core.spaces.parameters import parameter_places
 
 # The spread of an array that starts at zero, as biases do, and so has no scale of its own.
 _SPREAD_OF_ZEROS = 0.1
 
 
-def _evolves(leaf: Any) -> bool:
-    return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
-
-
 class Weights(Continuous):
-    """Every floating-point array in `tree`, such as an Equinox model or a dict of parameters.
+    """The parameters of an Equinox or Flax NNX model, of Flax Linen's variables, or of any pytree.
 
-    A solution is a tree like it; other leaves pass through unchanged. Searches start around the
-    given values, with each array's root mean square as its spread.
+    A solution is a tree like it. Batch statistics, keys, counters and frozen arrays pass through
+    unchanged. Searches start around the given values, with each array's root mean square as its
+    spread.
+
+    Args:
+        frozen: Parameters to leave as they are: names such as "layers.0" or "*.bias", which are
+            matched against parts of each dotted path, or a function of the path and the array.
+
+    Example:
+        >>> evo.Weights(model, frozen="encoder")
     """
 
-    rest: Bundle[Any]
+    # The tree with a None in the place of each evolving array.
+    rest: Bundle[list[Any]]
     slots: tuple[jax.ShapeDtypeStruct, ...] = eqx.field(static=True)
+    # For each leaf of the tree, its slot or None. Tied parameters share one.
+    places: tuple[int | None, ...] = eqx.field(static=True)
     layout: Any = eqx.field(static=True)
+    is_jax: bool = eqx.field(static=True)
 
-    def __init__(self, tree: Any) -> None:
-        evolving, rest = eqx.partition(tree, _evolves)
-        leaves, self.layout = jax.tree.flatten(evolving)
-        if not sum(leaf.size for leaf in leaves):
-            raise ValueError(
-                "Weights found no floating-point array to evolve. Pass the model's parameters, "
-                f"such as a dict of arrays or an Equinox model, not {type(tree).__name__}."
-            )
-        self.rest = Bundle.of(rest, is_traced=eqx.is_array)
-        canonical = jax.dtypes.canonicalize_dtype
-        self.slots = tuple(jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)) for x in leaves)
+    def __init__(
+        self, tree: Any, *, frozen: str | Sequence[str] | Callable[[str, Any], bool] = ()
+    ) -> None:
+        leaves, self.layout = jax.tree.flatten(tree)
+        self.places = parameter_places(tree, frozen)
+        self.rest = Bundle.of(self._others(leaves), is_traced=eqx.is_array)
+        arrays, canonical = self._arrays(leaves), jax.dtypes.canonicalize_dtype
+        self.is_jax = isinstance(arrays[0], jax.Array)
+        self.slots = tuple(jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)) for x in arrays)
         dtype = np.float64 if any(slot.dtype == np.float64 for slot in self.slots) else np.float32
-        rows = [np.asarray(leaf, dtype).reshape(-1) for leaf in leaves]
+        rows = [np.asarray(array, dtype).reshape(-1) for array in arrays]
         self.start = np.concatenate(rows)
         if not np.isfinite(self.start).all():
             raise ValueError("Weights needs finite values to start from, but found NaN or inf.")
-        scales = [
-            np.linalg.norm(row) / math.sqrt(row.size or 1) or _SPREAD_OF_ZEROS for row in rows
-        ]
+        scales = [np.linalg.norm(row) / math.sqrt(row.size) or _SPREAD_OF_ZEROS for row in rows]
         self.spread = np.repeat(np.asarray(scales, dtype), [row.size for row in rows])
         self.high = np.asarray(np.finfo(dtype).max)
         self.low = np.asarray(np.finfo(dtype).min)
         self.shape = self.start.shape
 
-    def decode(self, genomes: Genomes) -> Any:
-        leaves, position = [], 0
-        for slot in self.slots:
-            row = genomes[..., position : position + slot.size]
-            leaves.append(row.reshape(genomes.shape[:-1] + slot.shape).astype(slot.dtype))
-            position += slot.size
-        spread = np.broadcast_to if isinstance(genomes, np.ndarray) else jnp.broadcast_to
-        rest = [
-            (jnp.broadcast_to if is_key(leaf) else spread)(leaf, genomes.shape[:-1] + leaf.shape)
-            for leaf in self.rest.arrays
+    def split(self, genomes: Genomes) -> list[Any]:
+        """The evolving arrays, still in the genome's dtype."""
+        ends = np.cumsum([slot.size for slot in self.slots]).tolist()
+        return [
+            genomes[..., end - slot.size : end].reshape(genomes.shape[:-1] + slot.shape)
+            for slot, end in zip(self.slots, ends, strict=True)
         ]
-        return eqx.combine(self.layout.unflatten(leaves), self.rest.open(rest))
+
+    def assembled(self, arrays: list[Any]) -> Any:
+        """The model that holds these evolving arrays."""
+        leading = arrays[0].shape[: arrays[0].ndim - self.slots[0].ndim]
+        repeated = np.broadcast_to if isinstance(arrays[0], np.ndarray) else jnp.broadcast_to
+        rest = self.rest.open(
+            (jnp.broadcast_to if is_key(leaf) else repeated)(leaf, leading + leaf.shape)
+            for leaf in self.rest.arrays
+        )
+        typed = [array.astype(slot.dtype) for array, slot in zip(arrays, self.slots, strict=True)]
+        return self._filled(typed, rest)
+
+    def decode(self, genomes: Genomes) -> Any:
+        return self.assembled(self.split(genomes))
 
     def encode(self, solutions: Any) -> Genomes:
-        leaves = jax.tree.leaves(eqx.filter(solutions, _evolves))
         rows = [
-            flatten(leaf, slot.shape).astype(self.step_dtype)
-            for leaf, slot in zip(leaves, self.slots, strict=True)
+            flatten(array, slot.shape).astype(self.step_dtype)
+            for array, slot in zip(
+                self._arrays(jax.tree.leaves(solutions)), self.slots, strict=True
+            )
         ]
         return rows[0].__array_namespace__().concatenate(rows, axis=-1)
 
+    def delivered(self, solution: Any) -> Any:
+        """With JAX arrays if the model came with them, since its layers may count on that."""
+
+        def on_device(leaf: Any) -> Any:
+            is_numpy = isinstance(leaf, np.ndarray | np.generic)
+            # float64 would be cut short outside JAX's 64-bit mode.
+            return (
+                jax.device_put(leaf) if is_numpy and jax.typeof(leaf).dtype == leaf.dtype else leaf
+            )
+
+        return jax.tree.map(on_device, solution) if self.is_jax else solution
+
     def read(self, solution: Any) -> Any:
-        leaves, layout = jax.tree.flatten(eqx.filter(solution, _evolves))
+        leaves, layout = jax.tree.flatten(solution)
         if layout != self.layout:
             raise ValueError("a solution of this space is a tree like the one given to Weights")
-        arrays = [as_array(x, s.shape, s.dtype) for x, s in zip(leaves, self.slots, strict=True)]
-        return eqx.combine(self.layout.unflatten(arrays), solution)
+        slotted = zip(self._arrays(leaves), self.slots, strict=True)
+        return self._filled([as_array(x, slot.shape, slot.dtype) for x, slot in slotted], leaves)
+
+    def _arrays(self, leaves: list[Any]) -> list[Any]:
+        by_slot = dict(zip(self.places, leaves, strict=True))
+        return [leaf for slot, leaf in by_slot.items() if slot is not None]
+
+    def _others(self, leaves: list[Any]) -> list[Any]:
+        return [x if slot is None else None for slot, x in zip(self.places, leaves, strict=True)]
+
+    def _filled(self, arrays: list[Any], others: list[Any]) -> Any:
+        placed = zip(self.places, others, strict=True)
+        return self.layout.unflatten(x if slot is None else arrays[slot] for slot, x in placed)
 
     def __repr__(self) -> str:
         return f"Weights(<{self.size} values in {len(self.slots)} arrays>)"

@@ -1,16 +1,17 @@
 """When the values say that CMA-ES has got as far as it will. All tolerances are relative."""
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from evojax_core.kernels.costs import excess, float_type, is_valid, worst
+from evojax_core.kernels.records import record
 
 _RELATIVE_CHANGE = 1e-11
 
 
-class Stalling(eqx.Module):
+@record
+class Stalling:
     # The best costs of the first generation, of all, and of the last that differed visibly.
     first: Array
     best: Array

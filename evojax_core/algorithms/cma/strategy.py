@@ -5,7 +5,6 @@ import dataclasses
 import math
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,12 +12,14 @@ from jax import Array
 from evojax_core.algorithms.cma.constants import constants, usual_size
 from evojax_core.algorithms.cma.folding import fold, mirror, unfold
 from evojax_core.algorithms.cma.stalling import Stalling
-from evojax_core.algorithms.protocol import Algorithm, Population, require
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.algorithms.restarts import Restarts
 from evojax_core.kernels import random
 from evojax_core.kernels.control import rarely, select, take
 from evojax_core.kernels.matrices import cholesky, column_sums, outer_sum
 from evojax_core.kernels.ordering import ranks
+from evojax_core.kernels.records import record
 from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.settings import Number, choice, count, flag, positive
 from evojax_core.spaces import Continuous, Genomes, Space
@@ -33,7 +34,8 @@ _FINEST_OF_ALL = 1e-11
 _FINEST_OF_ANY = 1e-14
 
 
-class Gaussian(eqx.Module):
+@record
+class Gaussian:
     """Candidates are fold(mean + sigma · scale · z U), with `scale` the first step sizes.
 
     The covariance is Uᵀ M U, and is never formed. Updates go to M, which stays near the identity
@@ -172,6 +174,14 @@ class _CovarianceAdapting(Algorithm):
             state = rarely(age % interval == 0, lambda state: self._refactored(space, state), state)
         state = dataclasses.replace(state, stalling=old.stalling.after(lowest))
         return self._within_limits(space, state, old.mean)
+
+    def inheriting(
+        self, space: Any, state: Gaussian, asked: Genomes, learnt: Population
+    ) -> Gaussian:
+        c = constants(space.size, self.population_size, diagonal=self.diagonal, active=False)
+        weights = take(np.maximum(c.weights, 0).astype(space.step_dtype), ranks(learnt.costs))
+        moved = fold(space, state.mean) + column_sums(weights[:, None] * (learnt.genomes - asked))
+        return dataclasses.replace(state, mean=unfold(space, space.repair(moved)))
 
     def mean(self, space: Any, state: Gaussian) -> Genomes:
         return fold(space, state.mean)

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import platform
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,8 +19,6 @@ from evojax_core.experiment.storage.files import CheckpointError
 from evojax_core.experiment.storage.reading import Portion, documents, portions
 from evojax_core.experiment.storage.trees import storable
 from evojax_core.experiment.table import Table
-
-SAVE_SECONDS = 4.0
 
 _RECORDED_PACKAGES = ("evojax-core", "jax", "jaxlib", "numpy")
 _BUDGET_STOPS = [Stop.GENERATIONS, Stop.EVALUATIONS, Stop.FAILED]
@@ -56,9 +53,11 @@ class Checkpoint:
     ) -> None:
         self._folder, self._tables, self._common = folder, tables, common
         versions = {name: importlib.metadata.version(name) for name in _RECORDED_PACKAGES}
-        self._call: dict[str, Any] = call | {
+        self.call: dict[str, Any] = call | {
             "versions": versions | {"python": platform.python_version()}
         }
+        # The settings of the call that wrote the latest file.
+        self.stored_call: dict[str, Any] = {}
         self._places = {
             cell.key: (table, index)
             for table in tables
@@ -69,7 +68,6 @@ class Checkpoint:
         self._needed: dict[int, int] = {}
         self._paths: dict[int, Path] = {}
         self._serial = 0
-        self._saved = time.monotonic()
 
     def resume(self) -> None:
         """Fill the tables from the folder, or refuse if it holds other work."""
@@ -80,6 +78,7 @@ class Checkpoint:
                 damaged.append(path)
                 continue
             self._note(path, document)
+            self.stored_call = document["call"]
             for portion in portions(document):
                 cell = document["cells"][portion.key]
                 stored[portion.key] = cell | {"versions": document["call"]["versions"]}
@@ -95,13 +94,8 @@ class Checkpoint:
         for path in damaged:
             path.rename(path.with_suffix(".damaged"))
 
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() - self._saved >= SAVE_SECONDS
-
     def save(self, lock: Any) -> None:
         """Write the rows that have changed. `lock` keeps the tables still while they are copied."""
-        self._saved = time.monotonic()
         # Finished runs get a file of their own, so that the other can be removed once outdated.
         for finished in (True, False):
             with lock:
@@ -110,7 +104,7 @@ class Checkpoint:
                 continue
             keys = [key for sheet in sheets for key, _ in sheet["cells"]]
             document = {
-                "call": self._call,
+                "call": self.call,
                 "cells": {k: self._cell(k) for k in keys},
                 "sheets": sheets,
             }
@@ -155,7 +149,7 @@ class Checkpoint:
 
     def _refuse_if_changed(self, stored: dict[str, Any], key: str) -> None:
         if changes := differences(stored["identity"], self._identity(key)):
-            changes += differences(stored["versions"], self._call["versions"])
+            changes += differences(stored["versions"], self.call["versions"])
             facts = stored["facts"]
             raise CheckpointError(
                 f"{self._folder} holds {facts['algorithm']} on {facts['problem']} with other "
@@ -164,8 +158,8 @@ class Checkpoint:
 
     def _restore(self, portion: Portion, stored: dict[str, Any], call: dict[str, Any]) -> None:
         table, index = self._places[portion.key]
-        cell, sheet, budget = table.shelf.cells[index], portion.sheet, self._call["budget"]
-        kept = portion.runs < table.runs
+        cell, sheet, budget = table.shelf.cells[index], portion.sheet, self.call["budget"]
+        kept = (portion.runs < table.runs) & (sheet["rows"]["generations"][portion.rows] > 0)
         for rule in ("generations", "evaluations"):
             spent = int(sheet["rows"][rule][portion.rows][kept].max(initial=0))
             if budget[rule] is not None and spent > budget[rule]:
@@ -173,7 +167,7 @@ class Checkpoint:
                     f"{self._folder} holds runs that have used {spent} {rule}, more than the "
                     f"{budget[rule]} now allowed. A budget can only grow. {_OTHER_FOLDER}"
                 )
-        if stored["horizons"] != horizons(cell.search.algorithm):
+        if not kept.any() or stored["horizons"] != horizons(cell.search.algorithm):
             return
         columns, rows = table.columns(sheet["stage"]), index * table.runs + portion.runs[kept]
         if [(c.shape[1:], c.dtype) for c in columns] != [
@@ -198,8 +192,9 @@ def _sheets(table: Table, finished: bool) -> Iterator[dict[str, Any]]:
     for stage in np.unique(table.stage[chosen]).tolist():
         rows = np.flatnonzero(chosen & (table.stage == stage))
         cells, starts, counts = np.unique(rows // table.runs, return_index=True, return_counts=True)
+        state = [column[rows] for column in table.columns(stage)]
         parts = [
-            storable(read_rows(table, index, rows[start : start + count]))
+            storable(read_rows(table, table.progress, index, rows[start : start + count]))
             for index, start, count in zip(cells, starts, counts, strict=True)
         ]
         yield {
@@ -208,6 +203,6 @@ def _sheets(table: Table, finished: bool) -> Iterator[dict[str, Any]]:
             ],
             "runs": rows % table.runs,
             "stage": stage,
-            "state": [column[rows] for column in table.columns(stage)],
+            "state": state,
             "rows": jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts),
         }

@@ -17,8 +17,13 @@ def storable(tree: Any) -> Any:
     if isinstance(tree, np.ndarray) and tree.dtype == object:
         texts = [json.dumps(option, default=describe) for option in tree.flat]
         return {"$options": np.array(texts).reshape(tree.shape)}
+    if isinstance(tree, np.ndarray) and tree.ndim > 2 and tree.shape[1] > 1 and not tree.strides[1]:
+        # A model's frozen array, which all members of a population share.
+        return {"$shared": tree[:, :1], "members": np.full(len(tree), tree.shape[1])}
     if isinstance(tree, np.ndarray | jax.Array):
         return np.asarray(plain(tree))
+    if hasattr(tree, "as_plain"):
+        return tree.as_plain()
     if type(tree) is dict and all(isinstance(key, str) for key in tree):
         return {key: storable(item) for key, item in tree.items()}
     if type(tree) in (list, tuple):
@@ -31,13 +36,16 @@ def storable(tree: Any) -> Any:
 def restored(tree: Any) -> Any:
     """A stored tree, with categorical options as the values that JSON can give back."""
 
-    def is_options(node: Any) -> bool:
-        return isinstance(node, dict) and "$options" in node
+    def is_marked(node: Any) -> bool:
+        return isinstance(node, dict) and ("$options" in node or "$shared" in node)
 
-    def options(node: Any) -> Any:
-        if not is_options(node):
+    def opened(node: Any) -> Any:
+        if not is_marked(node):
             return node
+        if "$shared" in node:
+            runs, _, *shape = node["$shared"].shape
+            return np.broadcast_to(node["$shared"], (runs, node["members"].max(), *shape))
         texts = node["$options"]
         return np.fromiter(map(json.loads, texts.flat), object).reshape(texts.shape)
 
-    return jax.tree.map(options, tree, is_leaf=is_options)
+    return jax.tree.map(opened, tree, is_leaf=is_marked)

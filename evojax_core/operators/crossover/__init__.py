@@ -2,9 +2,10 @@
 
 from evojax_core.operators.crossover.base import Crossover, Custom, PerPart
 from evojax_core.operators.crossover.masks import MPoint, OnePoint, TwoPoint, Uniform, cut
-from evojax_core.operators.crossover.numeric import SBX, Blend, Intermediate
+from evojax_core.operators.crossover.numeric import SBX, Blend, Intermediate, IsoLine
 from evojax_core.operators.crossover.orders import Cycle, Order, PartiallyMapped
 from evojax_core.operators.crossover.pooled import GlobalDiscrete, GlobalIntermediate
+from evojax_core.operators.crossover.trees import Subtree
 
 __all__ = [
     "SBX",
@@ -15,11 +16,13 @@ __all__ = [
     "GlobalDiscrete",
     "GlobalIntermediate",
     "Intermediate",
+    "IsoLine",
     "MPoint",
     "OnePoint",
     "Order",
     "PartiallyMapped",
     "PerPart",
+    "Subtree",
     "TwoPoint",
     "Uniform",
     "cut",

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.kernels import random
+from evojax_core.kernels.control import computed
+from evojax_core.kernels.elementary import exp32, log32
 from evojax_core.operators.crossover.base import Crossover
+from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.settings import Number, number, probability
 from evojax_core.spaces import Genomes, Numeric
 
@@ -20,6 +23,23 @@ class Intermediate(Crossover):
 
     def cross(self, key: Array, own: Genomes, mate: Genomes, space: Any) -> Genomes:
         return space.move(own, jnp.asarray(self.weight, space.step_dtype) * space.offset(own, mate))
+
+
+class IsoLine(Crossover):
+    """x + N(0, sigma) in each gene + N(0, line) × (y - x) (Vassiliades and Mouret, 2018).
+
+    `sigma` is by default a hundredth of each range.
+    """
+
+    fits = (Numeric,)
+    sigma: Number = number(None, 0, vector=True, kw_only=True)
+    line: Number = number(0.2, 0, kw_only=True)
+
+    def cross(self, key: Array, own: Genomes, mate: Genomes, space: Any) -> Genomes:
+        dtype = space.step_dtype
+        along = jnp.asarray(self.line, dtype) * random.normal(key, (*own.shape[:2], 1), dtype, 1)
+        around = absolute_scale(self.sigma, space, 0.04) * random.normal(key, own.shape, dtype)
+        return space.move(own, around + along * space.offset(own, mate))
 
 
 class _Spreading(Crossover):
@@ -66,5 +86,5 @@ class SBX(_Spreading):
     def towards_mate(self, level: Array) -> Array:
         inner = level < 0.5
         tail = jnp.maximum(2 * jnp.where(inner, level, 1 - level), 2.0**-24)
-        exponent = jnp.log(tail) / (jnp.float32(self.eta) + 1)
-        return (1 - jnp.exp(jnp.where(inner, exponent, -exponent))) / 2
+        exponent = log32(tail) * (1 / (jnp.float32(self.eta) + 1))
+        return computed((1 - exp32(jnp.where(inner, exponent, -exponent))) / 2)

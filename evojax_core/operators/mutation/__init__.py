@@ -1,21 +1,26 @@
 """Changing children. `mutation(key, solutions)` gives mutated solutions, one a row."""
 
 from evojax_core.operators.mutation.adaptive import SelfAdaptive
-from evojax_core.operators.mutation.base import Custom, Mutation, PerPart
+from evojax_core.operators.mutation.base import Chain, Custom, Mutation, PerPart
 from evojax_core.operators.mutation.discrete import BitFlip, FewBits, InOrder, Point, Resample, flip
 from evojax_core.operators.mutation.numeric import Gaussian, Multiscale, Polynomial, UniformStep
 from evojax_core.operators.mutation.orders import Insert, Invert, Relocate, Shuffle, Swap
+from evojax_core.operators.mutation.trees import Constants, Hoist, Node, Subtree
 
 __all__ = [
     "BitFlip",
+    "Chain",
+    "Constants",
     "Custom",
     "FewBits",
     "Gaussian",
+    "Hoist",
     "InOrder",
     "Insert",
     "Invert",
     "Multiscale",
     "Mutation",
+    "Node",
     "PerPart",
     "Point",
     "Polynomial",
@@ -23,6 +28,7 @@ __all__ = [
     "Resample",
     "SelfAdaptive",
     "Shuffle",
+    "Subtree",
     "Swap",
     "UniformStep",
     "flip",

@@ -1,7 +1,7 @@
 """The shape of every mutation."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -73,6 +73,27 @@ class Custom(Mutation):
 
     def mutate(self, key: Array, solution: Any) -> Any:
         return self.function(key, solution)
+
+
+class Chain(Mutation):
+    """Several mutations in turn, each at its own `child_rate`. None may carry step sizes."""
+
+    mutations: tuple[Mutation, ...] = eqx.field(default=(), converter=tuple)
+
+    def fitted(self, space: Space) -> Self:
+        if not self.mutations or not all(isinstance(one, Mutation) for one in self.mutations):
+            raise TypeError(f"Chain takes a list of mutations, not {self.mutations}.")
+        fitted = tuple(mutation.fitted(space) for mutation in self.mutations)
+        if any(mutation.first_steps(space, 1) is not None for mutation in fitted):
+            raise TypeError("A self-adaptive mutation must stand alone, not in a Chain.")
+        return self.replace(mutations=fitted)
+
+    def vary(self, key: Array, genomes: Genomes, space: Space) -> Genomes:
+        for mutation, own in zip(
+            self.mutations, random.split(key, len(self.mutations)), strict=True
+        ):
+            genomes = mutation.apply(own, genomes, None, space)[0]
+        return genomes
 
 
 class PerPart(Mutation):

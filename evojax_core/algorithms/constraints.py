@@ -1,0 +1,184 @@
+"""Other ways to rank infeasible solutions than after all feasible ones.
+
+They change only what the algorithm within compares. The result is still the best feasible solution.
+"""
+
+import abc
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.algorithms.population import Population, map_populations, populations_in
+from evojax_core.algorithms.wrapping import Nested, Wrapper
+from evojax_core.kernels import random
+from evojax_core.kernels.control import select, take
+from evojax_core.kernels.costs import feasible_first, highest_feasible, is_valid, worst
+from evojax_core.kernels.ordering import best_first, invert
+from evojax_core.kernels.records import record
+from evojax_core.settings import Number, number, positive, probability
+from evojax_core.settings.schedules import Linear
+from evojax_core.spaces import Genomes, Space
+
+
+class _Reranking(Wrapper):
+    """Gives new costs to the candidates, and to all that they will be compared with."""
+
+    @abc.abstractmethod
+    def costs(self, key: Array, rivals: Population) -> Array: ...
+
+    @property
+    def takes_several_objectives(self) -> bool:
+        return False
+
+    def tell(self, space: Space, pending: Any, scored: Population, key: Array) -> Any:
+        if _is_constrained(scored):
+            rank_key = random.split(key, 1, stream=1)[0]
+            rivals = _joined((pending, scored))
+            pending, scored = _recosted((pending, scored), rivals, self.costs(rank_key, rivals))
+        return self.algorithm.tell(space, pending, scored, key)
+
+
+class Penalty(_Reranking):
+    """Ranks by value + `weight` × violation. The weight may be a schedule.
+
+    Example:
+        >>> evo.Penalty(evo.SimulatedAnnealing(), weight=evo.schedules.Geometric(1, 1000))
+    """
+
+    weight: Number = number(1000.0, 0, kw_only=True)
+
+    def costs(self, key: Array, rivals: Population) -> Array:
+        own, violations = _parts(rivals)
+        total = (
+            own.astype(violations.dtype) + jnp.asarray(self.weight, violations.dtype) * violations
+        )
+        total = jnp.minimum(total, violations.dtype.type(highest_feasible(own.dtype)))
+        return jnp.where(
+            violations > 0,
+            (total if own.dtype.kind == "f" else jnp.ceil(total)).astype(own.dtype),
+            own,
+        )
+
+
+class StochasticRanking(_Reranking):
+    """A bubble sort that, with `probability`, compares by value alone (Runarsson and Yao, 2000).
+
+    All neighbouring pairs of one parity are compared at once. Its time grows with the square of
+    the population. It is meant for `ES`.
+    """
+
+    probability: Number = probability(0.45, kw_only=True)
+
+    def costs(self, key: Array, rivals: Population) -> Array:
+        size, (shuffle_key, coin_key) = len(rivals), random.split(key)
+        own, places = _parts(rivals)[0], jnp.arange(size, dtype=jnp.int32)
+        order = random.permutations(shuffle_key, (size,))
+        order = take(order, best_first((~is_valid(take(rivals.costs, order))).astype(jnp.int32)))
+        strict = feasible_first(*_parts(rivals))
+        strict, own = (jnp.where(is_valid(rivals.costs), x, rivals.costs) for x in (strict, own))
+
+        def sweep(line: Any, turn: Array) -> Any:
+            by_value = random.unit(random.words(coin_key, (size,), turn)) < jnp.float32(
+                self.probability
+            )
+            ahead = jax.tree.map(lambda x: jnp.roll(x, -1), line)
+            is_worse = jnp.where(by_value, line[1] > ahead[1], line[2] > ahead[2])
+            swaps = is_worse & ((places + turn) % 2 == 0) & (places < size - 1)
+            behind = jax.tree.map(lambda x: jnp.roll(x, 1), line)
+            return select(swaps, ahead, select(jnp.roll(swaps, 1), behind, line)), None
+
+        start = order, take(own, order), take(strict, order)
+        order = lax.scan(sweep, start, jnp.arange(2 * size, dtype=jnp.int32))[0][0]
+        # Each takes the cost of its place, so methods that watch their best cost see a real one.
+        return take(take(strict, best_first(strict)), invert(order))
+
+
+@record
+class _Tolerating:
+    inner: Any
+    # The first level and the present one, infinite until a generation has shown them.
+    start: Array
+    level: Array
+
+
+class EpsilonLevel(Nested):
+    """Counts a violation up to ε as none, and lowers ε to 0 (Takahama and Sakai, 2006).
+
+    It lets a search move along equality constraints. ε is at most start × (1 - t / T)^power. It
+    also falls to the violation that a share `tolerated` of the rivals lie below, so that they
+    cannot gather on a relaxed optimum and lose the spread to leave it.
+
+    Args:
+        start: By default the violation that a fifth of the first generation lie below.
+        share: T, as a share of the horizon.
+        horizon: In generations. By default the budget, or 1,000 if there is none.
+
+    Example:
+        >>> evo.EpsilonLevel(evo.SHADE())
+    """
+
+    _: dataclasses.KW_ONLY
+    start: Number = number(None, 0)
+    share: Number = number(0.5, 0, 1, above=True)
+    power: Number = positive(5.0)
+    tolerated: Number = probability(0.37)
+    horizon: Number = positive(None)
+    _progress: Number = eqx.field(default=None, repr=False)
+
+    def fitted(self, space: Space) -> Self:
+        return super().fitted(space).replace(_progress=Linear(0, 1, self.horizon, fallback=1000))
+
+    def init(self, space: Space, seeds: Population, key: Array) -> _Tolerating:
+        start = jnp.asarray(jnp.inf if self.start is None else self.start, jnp.float32)
+        return _Tolerating(self.algorithm.init(space, seeds, key), start, start)
+
+    def ask(self, space: Space, state: _Tolerating, key: Array) -> tuple[Genomes, _Tolerating]:
+        genomes, pending = self.algorithm.ask(space, state.inner, key)
+        return genomes, self.with_inner(state, pending)
+
+    def tell(self, space: Space, pending: _Tolerating, scored: Population, key: Array) -> Any:
+        inner, start, level = pending.inner, pending.start, pending.level
+        if _is_constrained(scored):
+            rivals = _joined((inner, scored))
+            (own, violations), valid = _parts(rivals), is_valid(rivals.costs)
+            line = jnp.where(valid, violations, worst(violations.dtype))
+            shares = jnp.stack([jnp.float32(0.2), jnp.float32(self.tolerated)])
+            places = (shares * jnp.maximum(valid.sum(dtype=jnp.float32) - 1, 0)).astype(jnp.int32)
+            fifth, edge = jnp.where(
+                valid.any(), take(line, take(best_first(line), places)), jnp.inf
+            ).astype(jnp.float32)
+            start = jnp.where(jnp.isfinite(start), start, fifth)
+            left = jnp.maximum(1 - jnp.float32(self._progress) / jnp.float32(self.share), 0)
+            planned = jnp.where(left > 0, start * left ** jnp.float32(self.power), 0)
+            level = jnp.minimum(jnp.minimum(level, edge), planned)
+            counted = jnp.where(violations > level.astype(violations.dtype), violations, 0)
+            inner, scored = _recosted((inner, scored), rivals, feasible_first(own, counted))
+        return _Tolerating(self.algorithm.tell(space, inner, scored, key), start, level)
+
+
+def _is_constrained(members: Population) -> bool:
+    return members.details is not None and members.details.violation is not None
+
+
+def _parts(members: Population) -> tuple[Array, Array]:
+    """The first objective, and the violation."""
+    details: Any = members.details
+    return details.objectives.reshape(len(members), -1)[:, 0], details.violation
+
+
+def _joined(tree: Any) -> Population:
+    """The marks of all the populations in `tree`."""
+    held = [members.marks for members in populations_in(tree)]
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *held)
+
+
+def _recosted(tree: Any, rivals: Population, costs: Array) -> Any:
+    """`tree`, with new costs for those of its joined `rivals` that are valid."""
+    ends = np.cumsum(list(map(len, populations_in(tree))))
+    shares = iter(jnp.split(jnp.where(is_valid(rivals.costs), costs, rivals.costs), ends[:-1]))
+    return map_populations(lambda members: dataclasses.replace(members, costs=next(shares)), tree)

@@ -1,0 +1,158 @@
+"""Estimation of distribution: fit independent genes to the best samples, and sample again."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.algorithms.founding import first_mean
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, require
+from evojax_core.kernels import bits, random
+from evojax_core.kernels.control import take
+from evojax_core.kernels.ordering import best_first
+from evojax_core.kernels.records import record
+from evojax_core.operators.mutation.numeric import absolute_scale
+from evojax_core.settings import Number, count, number, positive
+from evojax_core.spaces import BitString, Categorical, Continuous, Genomes, Space
+
+
+class _Fitting(Algorithm):
+    _: dataclasses.KW_ONLY
+    population_size: int = count(100, least=2)
+    fraction: Number = number(0.25, 0, 1, above=True)
+
+    def _mean_of_best(self, costs: Array, rows: Array) -> Array:
+        """Over the best `fraction`, at least one. Those tied at its edge share the last places."""
+        chosen = jnp.maximum(jnp.round(jnp.float32(self.fraction) * len(costs)), 1)
+        edge = take(costs, take(best_first(costs), chosen.astype(jnp.int32) - 1))
+        better, tied = (flags.astype(jnp.float32) for flags in (costs < edge, costs == edge))
+        weights = (better + tied * (chosen - better.sum()) / tied.sum()) / chosen
+        return jnp.matmul(weights.astype(rows.dtype), rows, precision="highest")
+
+
+class PBIL(_Fitting):
+    """Each gene's chances move towards its frequencies among the best (Baluja, 1994).
+
+    It works on bits and on `Categorical`. No chance falls below 1 / n, shared among a gene's
+    other options, so no option is ever lost. The best of `initial` starts with half of each chance.
+
+    Args:
+        fraction: The best share of a generation, from which the frequencies are taken.
+        learning_rate: How far the chances move.
+    """
+
+    fraction: Number = number(0.05, 0, 1, above=True, kw_only=True)
+    learning_rate: Number = number(0.2, 0, 1, above=True, kw_only=True)
+
+    def fitted(self, space: Space) -> Self:
+        if not isinstance(space, BitString | Categorical):
+            raise TypeError(
+                f"{type(self).__name__} works on bits and categories, not {space}. "
+                "For reals, use evo.CEM()."
+            )
+        return self
+
+    def init(self, space: Any, seeds: Population, key: Array) -> Array:
+        """The chance of a 1 in each bit, or of each option of each gene."""
+        options = _options(space)
+        shape = space.size if isinstance(space, BitString) else space.size * options
+        even = jnp.full(shape, 1 / options, jnp.float32)
+        return (even + _indicators(space, seeds.genomes[:1])[0]) / 2 if len(seeds) else even
+
+    def ask(self, space: Any, state: Array, key: Array) -> tuple[Genomes, Array]:
+        levels = random.uniform(key, (self.population_size, space.size))
+        if isinstance(space, BitString):
+            return bits.pack(levels < state), state
+        running = state.reshape(space.size, -1).cumsum(axis=1)
+        passed = (levels * running[:, -1])[..., None] >= running[:, :-1]
+        return passed.sum(axis=-1, dtype=jnp.int32), state
+
+    def tell(self, space: Any, pending: Array, scored: Population, key: Array) -> Array:
+        frequencies = self._mean_of_best(scored.costs, _indicators(space, scored.genomes))
+        chances = pending + jnp.float32(self.learning_rate) * (frequencies - pending)
+        lost = min(1 / space.size, 0.25)
+        return jnp.clip(chances, lost / max(_options(space) - 1, 1), 1 - lost)
+
+
+class UMDA(PBIL):
+    """Each gene's chances are its frequencies among the best (Mühlenbein and Paaß, 1996).
+
+    That is `PBIL` with a learning rate of 1, and a larger `fraction`.
+    """
+
+    fraction: Number = number(0.3, 0, 1, above=True, kw_only=True)
+    learning_rate: Number = number(1.0, 0, 1, above=True, kw_only=True)
+
+
+def _options(space: Any) -> int:
+    return 2 if isinstance(space, BitString) else space.option_count
+
+
+def _indicators(space: Any, genomes: Genomes) -> Array:
+    if isinstance(space, BitString):
+        return bits.unpack(genomes, space.size).astype(jnp.float32)
+    return jax.nn.one_hot(genomes, _options(space), dtype=jnp.float32).reshape(len(genomes), -1)
+
+
+@record
+class Normal:
+    mean: Array
+    deviations: Array
+
+
+class CEM(_Fitting):
+    """The cross-entropy method, with a normal law for each variable (Rubinstein, 1999).
+
+    Deviations are measured from the mean that was sampled around, so they do not shrink on a slope.
+
+    Args:
+        fraction: The best share of a generation, to which the law is fitted.
+        sigma: The first deviation, or one a variable. By default each variable's spread.
+        learning_rate: How far the mean and the variance move to those of the best.
+    """
+
+    _: dataclasses.KW_ONLY
+    sigma: Number = positive(None, vector=True)
+    learning_rate: Number = number(0.7, 0, 1, above=True)
+
+    def fitted(self, space: Space) -> Self:
+        require(self, space, Continuous)
+        return self
+
+    def init(self, space: Any, seeds: Population, key: Array) -> Normal:
+        mean = first_mean(space, seeds, key)
+        return Normal(mean, jnp.broadcast_to(absolute_scale(self.sigma, space, 1), space.size))
+
+    def ask(self, space: Any, state: Normal, key: Array) -> tuple[Genomes, Normal]:
+        noise = random.normal(key, (self.population_size, space.size), space.step_dtype)
+        return space.move(state.mean, state.deviations * noise), state
+
+    def tell(self, space: Any, pending: Normal, scored: Population, key: Array) -> Normal:
+        numbers, rate = (
+            np.finfo(space.step_dtype),
+            jnp.asarray(self.learning_rate, space.step_dtype),
+        )
+        unit = jnp.maximum(pending.deviations, numbers.tiny)
+        steps = (scored.genomes - pending.mean) / unit
+        shift, variance = (
+            self._mean_of_best(scored.costs, rows) for rows in (steps, steps * steps)
+        )
+        # If all costs tie there is nothing to learn.
+        rate *= (scored.costs.min() < scored.costs.max()).astype(rate.dtype)
+        mean = space.move(pending.mean, rate * unit * shift)
+        finest = jnp.maximum(numbers.eps * jnp.abs(mean), numbers.eps**2 * space.spread)
+        deviations = unit * jnp.sqrt(1 + rate * (variance - 1))
+        return Normal(mean, jnp.clip(deviations, finest, np.sqrt(numbers.max)))
+
+    def narrowed(self, state: Normal, factor: Array) -> Normal:
+        return Normal(state.mean, state.deviations * factor.astype(state.mean.dtype))
+
+    def mean(self, space: Space, state: Normal) -> Genomes:
+        return state.mean
+
+    def step_size(self, space: Space, state: Normal) -> Array:
+        return state.deviations.mean()

@@ -1,0 +1,5 @@
+"""Evolution strategies that estimate a gradient from mirrored pairs, for very many variables."""
+
+from evojax_core.algorithms.gradient.strategies import PGPE, SNES, OpenES
+
+__all__ = ["PGPE", "SNES", "OpenES"]

@@ -1,0 +1,225 @@
+"""OpenES, PGPE and SNES. They differ in their utilities, and in how their step sizes adapt."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.algorithms.founding import first_mean
+from evojax_core.algorithms.gradient.perturbations import Drawn, Perturbations
+from evojax_core.algorithms.population import Population
+from evojax_core.algorithms.protocol import Algorithm, require
+from evojax_core.kernels import random
+from evojax_core.kernels.costs import is_valid
+from evojax_core.kernels.ordering import by_rank
+from evojax_core.kernels.records import record
+from evojax_core.operators.mutation.numeric import absolute_scale
+from evojax_core.operators.optimizers import check_rate, optimizer_field, optimizer_of
+from evojax_core.settings import Number, count, number, positive
+from evojax_core.spaces import Continuous, Genomes, Space, Weights
+
+# A population with more genes than this is never built.
+_MOST_GENES_HELD = 1 << 21
+# The largest standard deviation of a variable, as a share of its range.
+_WIDEST = 0.25
+
+
+@record
+class Estimate:
+    mean: Array
+    # Each variable's step size over its first. One number, if they do not adapt.
+    widths: Array
+    optimizer: Any
+
+
+class _Mirrored(Algorithm):
+    _: dataclasses.KW_ONLY
+    population_size: int = count(128, least=2)
+    sigma: Number = positive(None, vector=True)
+    learning_rate: Number = number(None, 0)
+    optimizer: Any = optimizer_field()
+    weight_decay: Number = number(0.0, 0)
+
+    usual_optimizer: ClassVar[str] = "adam"
+    # The default sigma as a share of each variable's spread, and the default rate as one of sigma.
+    usual_sigma: ClassVar[float]
+    usual_rate: ClassVar[float]
+    adapts: ClassVar[bool] = True
+
+    def utilities(self) -> np.ndarray:
+        """What each rank is worth, best first. They sum to 0."""
+        return np.linspace(0.5, -0.5, self.population_size) / self.population_size
+
+    def growth(self, space: Space, moment: Array) -> Array:
+        """The factor on each step size, given Σ utility × (noise² - 1)."""
+        return jnp.ones_like(moment)
+
+    def check(self) -> None:
+        check_rate(self)
+        if self.population_size % 2:
+            raise ValueError(
+                f"{type(self).__name__} samples mirrored pairs, so its population_size must be "
+                f"even, not {self.population_size}."
+            )
+
+    def fitted(self, space: Space) -> Self:
+        require(self, space, Continuous)
+        return self
+
+    def init(self, space: Any, seeds: Population, key: Array) -> Estimate:
+        mean = first_mean(space, seeds, key)
+        widths = jnp.ones(space.size if self.adapts else (), mean.dtype)
+        return Estimate(mean, widths, self._optimizer(space)[0].init(mean))
+
+    def ask(self, space: Any, state: Estimate, key: Array) -> tuple[Genomes, Any]:
+        pairs, scale, rank = self.population_size // 2, self._scale(space, state), self._rank
+        if rank or self.population_size * space.size > _MOST_GENES_HELD:
+            candidates = Perturbations(state.mean, scale, random.split(key, pairs), rank)
+            return candidates, (state, candidates)
+        drawn = Drawn(random.normal(key, (pairs, space.size), space.step_dtype))
+        return drawn.around(state.mean, scale), (state, drawn)
+
+    def tell(self, space: Any, pending: Any, scored: Population, key: Array) -> Estimate:
+        (state, noise), dtype = pending, space.step_dtype
+        plus, minus = by_rank(self.utilities().astype(dtype), scored.costs).reshape(-1, 2).T
+        ascent, squares = noise.moments(space, plus - minus, plus + minus if self.adapts else None)
+
+        scale, (optimizer, is_relative) = self._scale(space, state), self._optimizer(space)
+        decay = jnp.asarray(self.weight_decay, dtype) * state.mean
+        if is_relative:
+            # In units of each variable's own step size, so that no scale is special.
+            slope = scale * decay - ascent
+            step, memory = optimizer.update(slope, state.optimizer, state.mean / scale)
+            step *= self.usual_rate * scale
+        else:
+            slope = decay - self.gradient(ascent, scale)
+            step, memory = optimizer.update(slope, state.optimizer, state.mean)
+        mean = space.move(state.mean, jnp.where(jnp.isfinite(step), step, 0))
+        if not self.adapts:
+            return Estimate(mean, state.widths, memory)
+
+        numbers, first = np.finfo(dtype), self._first_scale(space)
+        widths = state.widths * self.growth(space, squares - (plus + minus).sum())
+        widths = jnp.minimum(widths, jnp.maximum(_WIDEST * space.width / first, state.widths))
+        # Steps that the mean cannot resolve would only tie, and could never grow again.
+        finest = jnp.maximum(numbers.eps * jnp.abs(mean) / first, numbers.eps**2)
+        return Estimate(mean, jnp.clip(widths, finest, 1 / numbers.eps), memory)
+
+    def gradient(self, ascent: Array, scale: Array) -> Array:
+        """What the optimiser is to climb, given Σ utility × noise."""
+        return ascent * scale
+
+    def inheriting(self, space: Any, state: Estimate, asked: Genomes, learnt: Population) -> Any:
+        valid = is_valid(learnt.costs)[:, None]
+        moves = jnp.where(valid, learnt.genomes - asked, 0).sum(axis=0)
+        average = moves / jnp.maximum(valid.sum(dtype=moves.dtype), 1)
+        return dataclasses.replace(state, mean=space.move(state.mean, average))
+
+    def narrowed(self, state: Estimate, factor: Array) -> Estimate:
+        return dataclasses.replace(state, widths=state.widths * factor.astype(state.widths.dtype))
+
+    def mean(self, space: Space, state: Estimate) -> Genomes:
+        return state.mean
+
+    def step_size(self, space: Any, state: Estimate) -> Array:
+        return self._scale(space, state).mean()
+
+    @property
+    def _rank(self) -> int | None:
+        return None
+
+    def _first_scale(self, space: Continuous) -> Array:
+        scale = absolute_scale(self.sigma, space, self.usual_sigma)
+        # A variable whose bounds are equal has no spread.
+        return jnp.maximum(scale, np.finfo(scale.dtype).tiny ** 0.5)
+
+    def _scale(self, space: Continuous, state: Estimate) -> Array:
+        return self._first_scale(space) * state.widths
+
+    def _optimizer(self, space: Continuous) -> tuple[Any, bool]:
+        rate = self.learning_rate
+        rate = None if rate is None else jnp.asarray(rate, space.step_dtype)
+        return optimizer_of(self.optimizer, rate, self.usual_optimizer)
+
+
+class OpenES(_Mirrored):
+    """Climbs Σ rank × noise / (n sigma), with ranks from -1/2 to 1/2 (Salimans et al., 2017).
+
+    The search starts at the best of `initial`, or at the model given to `Weights`. A large
+    population is scored in pieces and never built, and a result then holds only its values.
+
+    Args:
+        population_size: An even number, since candidates come in mirrored pairs.
+        sigma: The noise, or one a variable. By default it follows each variable's spread.
+        learning_rate: A number or a schedule. By default it follows each variable's sigma.
+        optimizer: A function of the learning rate, by default `optax.adam`, or a ready optimiser.
+        weight_decay: The factor on the weights that is added to the gradient.
+        rank: Gives each matrix of a `Weights` space noise of this rank, so that the population
+            shares its large products. The model needs no change.
+
+    Example:
+        >>> evo.OpenES(population_size=256, rank=1, optimizer=optax.adam, learning_rate=0.01)
+    """
+
+    rank: int | None = count(None, kw_only=True)
+
+    usual_sigma, usual_rate, adapts = 0.5, 0.5, False
+
+    def check(self) -> None:
+        super().check()
+        if self.rank and np.ndim(self.sigma) > 0:
+            raise ValueError("With a rank, OpenES's sigma is one number, not one a variable.")
+
+    def fitted(self, space: Space) -> Self:
+        if self.rank and not isinstance(space, Weights):
+            raise TypeError(f"A rank needs the matrices of an evo.Weights space, not {space}.")
+        return super().fitted(space)
+
+    def gradient(self, ascent: Array, scale: Array) -> Array:
+        return ascent / scale
+
+    @property
+    def _rank(self) -> int | None:
+        return self.rank
+
+
+class PGPE(_Mirrored):
+    """As `OpenES`, with a step size for each variable that adapts too (Sehnke et al., 2010).
+
+    Args:
+        sigma_rate: The learning rate of the step sizes, which change by at most a fifth a time.
+    """
+
+    sigma_rate: Number = number(0.25, 0, kw_only=True)
+
+    usual_sigma, usual_rate = 1.0, 0.4
+
+    def growth(self, space: Space, moment: Array) -> Array:
+        return 1 + jnp.clip(jnp.asarray(self.sigma_rate, moment.dtype) * moment, -0.2, 0.2)
+
+
+class SNES(_Mirrored):
+    """Separable natural evolution strategies (Schaul, Glasmachers and Schmidhuber, 2011).
+
+    It takes the settings of `OpenES` but `rank`. The default optimiser is the paper's plain step.
+
+    Args:
+        sigma_rate: The learning rate of the step sizes; by default (3 + ln n) / (5 √n).
+    """
+
+    sigma_rate: Number = number(None, 0, kw_only=True)
+
+    usual_optimizer, usual_sigma, usual_rate = "sgd", 0.5, 1.0
+
+    def utilities(self) -> np.ndarray:
+        size = self.population_size
+        worth = np.maximum(math.log(size / 2 + 1) - np.log(np.arange(1, size + 1)), 0)
+        return worth / worth.sum() - 1 / size
+
+    def growth(self, space: Space, moment: Array) -> Array:
+        usual = (3 + math.log(space.size)) / (5 * math.sqrt(space.size))
+        rate = jnp.asarray(usual if self.sigma_rate is None else self.sigma_rate, moment.dtype)
+        return jnp.exp(rate / 2 * moment)

@@ -1,0 +1,171 @@
+"""Several populations of one algorithm, which now and then send each other their best."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.algorithms.population import Population, map_populations
+from evojax_core.algorithms.wrapping import Nested
+from evojax_core.kernels import random
+from evojax_core.kernels.control import rarely, select, take
+from evojax_core.kernels.costs import is_valid, worst
+from evojax_core.kernels.ordering import best_first
+from evojax_core.kernels.records import record
+from evojax_core.settings import Number, choice, count, number
+from evojax_core.spaces import Genomes, Space
+
+
+@record
+class Archipelago:
+    # With a leading axis of islands.
+    inner: Any
+    # The generations since the last migration.
+    age: Array
+
+
+class Islands(Nested):
+    """Runs `islands` copies of a population algorithm, each of its full size, as one search.
+
+    Row i of the result's population lives on island i mod `islands`.
+
+    Args:
+        topology: On a "ring" an island gets the migrants of the one before it. With "full" it gets
+            the best of those of all the others.
+        interval: The generations between migrations.
+        migrants: How many of its best an island sends. Each replaces one of the worst, if it is
+            better. With several objectives, random members replace the last.
+
+    Example:
+        >>> evo.Islands(evo.GA(population_size=50), islands=8, interval=20, migrants=2)
+    """
+
+    _: dataclasses.KW_ONLY
+    islands: int = count(4, least=2)
+    topology: str = choice("ring", "full")
+    interval: Number = number(10.0, 1)
+    migrants: int = count(1, least=0)
+
+    def init(self, space: Space, seeds: Population, key: Array) -> Archipelago:
+        # Seeds are dealt out in turn. If they do not go round evenly, the best are dealt again.
+        each = -(-len(seeds) // self.islands)
+        dealt = np.sort(
+            np.arange(each * self.islands).reshape(each, self.islands).T % max(len(seeds), 1)
+        )
+
+        def found(seeds: Population, key: Array) -> Any:
+            state = jax.tree.map(jnp.asarray, self.algorithm.init(space, seeds, key))
+            self._check_inner(state)
+            return state
+
+        inner = jax.vmap(found)(take(seeds, dealt), random.split(key, self.islands))
+        return Archipelago(inner, jnp.float32(0))
+
+    def ask(self, space: Space, state: Archipelago, key: Array) -> tuple[Genomes, Archipelago]:
+        genomes, pending = jax.vmap(lambda inner, key: self.algorithm.ask(space, inner, key))(
+            state.inner, random.split(key, self.islands)
+        )
+        return _merged(genomes), Archipelago(map_populations(_merged, pending), state.age)
+
+    def tell(self, space: Space, pending: Archipelago, scored: Population, key: Array) -> Any:
+        tell_key, migrate_key = random.split(key)
+        inner = jax.vmap(lambda *told: self.algorithm.tell(space, *told))(
+            map_populations(self._parted, pending.inner),
+            self._parted(scored),
+            random.split(tell_key, self.islands),
+        )
+        is_due, members = pending.age + 1 >= jnp.float32(self.interval), self._members(inner)
+        if self.migrants:
+            members = rarely(is_due, lambda old: self._migrated(migrate_key, old), members)
+        inner = eqx.tree_at(self._members, inner, members)
+        return Archipelago(inner, jnp.where(is_due, 0, pending.age + 1))
+
+    def wanted(self, state: Archipelago) -> Array | None:
+        wanted = jax.vmap(self.algorithm.wanted)(state.inner)
+        return None if wanted is None else self.islands * wanted.max()
+
+    @property
+    def usually_wanted(self) -> int | None:
+        usual = self.algorithm.usually_wanted
+        return None if usual is None else self.islands * usual
+
+    def population(self, state: Archipelago) -> Population:
+        return _merged(self._members(state.inner), state.age.ndim)
+
+    def mean(self, space: Space, state: Archipelago) -> None:
+        return None
+
+    def step_size(self, space: Space, state: Archipelago) -> Array | None:
+        sizes = jax.vmap(lambda inner: self.algorithm.step_size(space, inner))(state.inner)
+        return None if sizes is None else sizes.mean()
+
+    def converged(self, space: Space, state: Archipelago) -> Array | None:
+        flags = jax.vmap(lambda inner: self.algorithm.converged(space, inner))(state.inner)
+        return None if flags is None else flags.all()
+
+    def _members(self, inner: Any) -> Population:
+        return self.algorithm.population(inner)
+
+    def _check_inner(self, state: Any) -> None:
+        algorithm, members = self.algorithm, self._members(state)
+        others = algorithm.niches(state), algorithm.wanted_stage(state)
+        if members is None or isinstance(algorithm, Islands) or any(x is not None for x in others):
+            raise TypeError(
+                f"{algorithm} keeps no plain population for migrants to join. Islands works around "
+                "the likes of GA, ES, DE, PSO and NSGA2; for independent searches, use runs=."
+            )
+        if self.migrants > len(members):
+            raise ValueError(f"An island of {len(members)} cannot send {self.migrants} migrants.")
+
+    def _parted(self, rows: Any) -> Any:
+        def part(leaf: Array) -> Array:
+            return leaf.reshape(len(leaf) // self.islands, self.islands, *leaf.shape[1:]).swapaxes(
+                0, 1
+            )
+
+        return jax.tree.map(part, rows)
+
+    def _migrated(self, key: Array, members: Population) -> Population:
+        merits = members.costs
+        if members.is_plural:
+            lots = random.lots(key, merits.shape).astype(merits.dtype)
+            merits = jnp.where(is_valid(merits), lots, merits)
+        sent = jax.vmap(lambda own, merit: take((own, merit), best_first(merit, self.migrants)))(
+            members, merits
+        )
+        steps = np.arange(1, 2 if self.topology == "ring" else self.islands)
+        sources = (np.arange(self.islands)[:, None] - steps) % self.islands
+
+        def settle(own: Population, sources: Any) -> Population:
+            offered, merit = jax.tree.map(
+                lambda x: x.reshape(-1, *x.shape[2:]), take(sent, sources)
+            )
+            arrivals = take(offered, best_first(merit, self.migrants))
+            if own.is_plural:
+                places = jnp.arange(len(own) - self.migrants, len(own))
+                welcome = is_valid(arrivals.costs)
+            else:
+                # Rows with no valid cost may be ones that the algorithm has dropped.
+                weakness = jnp.where(is_valid(own.costs), -own.costs, worst(own.costs.dtype))
+                places = best_first(weakness, self.migrants)
+                welcome = arrivals.costs < take(own.costs, places)
+            arrivals = select(welcome, arrivals, take(own, places))
+            return jax.tree.map(lambda old, new: old.at[places].set(new), own, arrivals)
+
+        return jax.vmap(settle)(members, sources)
+
+
+def _merged(rows: Any, axis: int = 0) -> Any:
+    """The islands' rows in turn, so that the first of each still come first."""
+
+    def merge(leaf: Any) -> Any:
+        shape = leaf.shape
+        return leaf.swapaxes(axis, axis + 1).reshape(
+            *shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]
+        )
+
+    return jax.tree.map(merge, rows)

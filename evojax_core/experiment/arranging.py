@@ -1,0 +1,59 @@
+"""From cells to tables, in blocks that fit their devices."""
+
+import math
+
+import numpy as np
+
+from evojax_core.engine.history import Recorder
+from evojax_core.experiment.cells import Cell
+from evojax_core.experiment.grouping import Group, make_groups
+from evojax_core.experiment.placement import Placement, local_devices, memory_of, place, too_large
+from evojax_core.experiment.programs import layout_of, program_of
+from evojax_core.experiment.resident import ResidentTable
+from evojax_core.experiment.table import Table
+
+# An estimate below this share of a device's memory is trusted without compiling first.
+_SAFE_SHARE = 1 / 64
+
+
+def make_tables(
+    cells: list[Cell], recorder: Recorder, keys: np.ndarray, processes: int = 1
+) -> list[Table]:
+    groups, devices = make_groups(cells, recorder), local_devices()
+    sizes = {group: [len(keys) * len(shelf.cells) for shelf in group.shelves] for group in groups}
+    total = sum(layout_of(group.structure).bytes * sum(sizes[group]) for group in groups)
+    if total > memory_of():
+        raise too_large("Keeping these runs", total, memory_of())
+    # All tables must be able to stay on a device together, beside the work of one.
+    may_stay = processes == 1 and total < memory_of(devices[0]) / 4
+
+    tables = []
+    for group in groups:
+        cell, memory = group.shelves[0].cells[0], layout_of(group.structure).progress.run.memory
+        if cell.problem.host:
+            tables += [
+                Table(group, s, keys, Placement(devices[:1], 1, False, 0)) for s in group.shelves
+            ]
+            continue
+        runs = math.ceil(max(sizes[group]) / processes)
+        placement = _fitting(group, place(group.need, runs, len(group.shelves), devices))
+        stays = may_stay and cell.search.algorithm.wanted_stage(memory) is None
+        for shelf, size in zip(group.shelves, sizes[group], strict=True):
+            kind = ResidentTable if stays and size <= placement.lanes else Table
+            tables.append(kind(group, shelf, keys, placement))
+    return tables
+
+
+def _fitting(group: Group, placement: Placement) -> Placement:
+    """The placement, split until the compiled program fits."""
+    need, memory = group.need, memory_of(placement.devices[0])
+    each = need.state + need.largest + min(need.evaluation, placement.piece_bytes)
+    if placement.lanes * each < _SAFE_SHARE * memory:
+        return placement
+    while (needed := program_of(group.structure, group.batched, placement).needed) > memory:
+        if (smaller := placement.halved()) is None:
+            raise too_large(
+                f"One run of {group.shelves[0].cells[0].facts.algorithm}", needed, memory
+            )
+        placement = smaller
+    return placement

@@ -1,0 +1,129 @@
+"""Work on many rows a piece at a time, so that memory stays bounded, and on several devices."""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend import core
+
+from evojax_core.kernels.control import length, take
+
+T = TypeVar("T")
+
+# The name of the `shard_map` axis along which a program's devices lie.
+DEVICES = "devices"
+
+_CPU_PIECE_BYTES = 1 << 23
+_ACCELERATOR_PIECE_BYTES = 1 << 30
+# A batch size that no array of a user's is likely to have as a factor.
+_MARKED_ROWS = 7919
+
+
+class Room(NamedTuple):
+    """The bytes that a piece's largest array may take, and the devices that share the rows."""
+
+    piece_bytes: int
+    devices: int = 1
+    platform: str = "cpu"
+
+    @staticmethod
+    def on(platform: str) -> "Room":
+        return Room(
+            _CPU_PIECE_BYTES if platform == "cpu" else _ACCELERATOR_PIECE_BYTES, 1, platform
+        )
+
+
+_room: contextvars.ContextVar[Room | None] = contextvars.ContextVar("room", default=None)
+
+
+@contextlib.contextmanager
+def traced_for(given: Room) -> Iterator[None]:
+    token = _room.set(given)
+    try:
+        yield
+    finally:
+        _room.reset(token)
+
+
+def room() -> Room:
+    return _room.get() or Room.on(jax.default_backend())
+
+
+def map_rows(function: Callable[[Any], T], rows: Any, widest: int | None = None) -> T:
+    """`vmap(function)(rows)`. `widest` bounds the bytes of any array that one row makes."""
+    count, (piece_bytes, devices, _) = length(rows), room()
+    if widest is None or count * widest > piece_bytes:
+        widest = row_bytes(function, take(rows, 0))
+    if devices == 1 and count * widest <= piece_bytes:
+        return jax.vmap(function)(rows)
+    indices, _ = _pieces(count, widest)
+    results = lax.map(lambda piece: jax.vmap(function)(take(rows, piece)), indices)
+
+    def joined(leaf: Array) -> Array:
+        leaf = leaf.reshape(indices.size, *leaf.shape[2:])
+        return (leaf if devices == 1 else lax.all_gather(leaf, DEVICES, tiled=True))[:count]
+
+    return jax.tree.map(joined, results)
+
+
+def sum_pieces(function: Callable[[Array, Array], T], count: int, widest: int) -> T:
+    """The sum of `function(indices, present)` over pieces that hold each index once."""
+    indices, present = _pieces(count, widest)
+    if len(indices) == 1:
+        total = function(indices[0], present[0])
+    else:
+        shapes = jax.eval_shape(function, indices[0], present[0])
+        total, _ = lax.scan(
+            lambda total, piece: (jax.tree.map(jnp.add, total, function(*piece)), None),
+            jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes),
+            (indices, present),
+        )
+    return total if room().devices == 1 else lax.psum(total, DEVICES)
+
+
+def row_bytes(function: Callable[[Any], Any], row: Any) -> int:
+    """The most bytes that each further row adds to any array of `vmap(function)`."""
+    rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_MARKED_ROWS, *x.shape), x.dtype), row)
+    return max(largest_array(jax.make_jaxpr(jax.vmap(function))(rows).jaxpr) // _MARKED_ROWS, 1)
+
+
+def largest_array(jaxpr: Any) -> int:
+    """The bytes in the largest array that a jaxpr makes."""
+    avals: list[Any] = [
+        variable.aval
+        for inner in contents(jaxpr)
+        if isinstance(inner, core.Jaxpr)
+        for equation in inner.eqns
+        for variable in equation.outvars
+    ]
+    return max((a.size * a.dtype.itemsize for a in avals if hasattr(a, "dtype")), default=0)
+
+
+def contents(jaxpr: Any) -> Iterator[Any]:
+    """A jaxpr, and every jaxpr and constant within. Printing leaves out the values of arrays."""
+    yield jaxpr
+    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    yield from (atom.val for atom in atoms if isinstance(atom, core.Literal))
+    for equation in jaxpr.eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if isinstance(inner, core.ClosedJaxpr):
+                yield from inner.consts
+                yield from contents(inner.jaxpr)
+            elif isinstance(inner, core.Jaxpr):
+                yield from contents(inner)
+
+
+def _pieces(count: int, widest: int) -> tuple[Array, Array]:
+    """This device's indices, a piece a row, and which of them are not padding."""
+    piece_bytes, devices, _ = room()
+    share = math.ceil(count / devices)
+    pieces = math.ceil(share / max(piece_bytes // widest, 1))
+    indices = jnp.arange(pieces * math.ceil(share / pieces), dtype=jnp.int32).reshape(pieces, -1)
+    if devices > 1:
+        indices += indices.size * lax.axis_index(DEVICES)
+    return jnp.minimum(indices, count - 1), indices < count

@@ -1,0 +1,6 @@
+"""Learning within a lifetime: local searches for `evo.Baldwinian` and `evo.Lamarckian`."""
+
+from evojax_core.operators.learning.general import Climb, Custom, Gradient, Learner
+from evojax_core.operators.learning.tours import TwoOpt
+
+__all__ = ["Climb", "Custom", "Gradient", "Learner", "TwoOpt"]

@@ -1,0 +1,107 @@
+"""Examples with their targets: checked, split and scored."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_core.kernels.control import take
+
+_FEW_CLASSES = 16
+
+
+class Examples(NamedTuple):
+    """Whole-number targets are classes, counted from 0. Real ones are to be regressed on."""
+
+    inputs: Any
+    targets: Any
+
+    @staticmethod
+    def of(inputs: Any, targets: Any) -> "Examples":
+        inputs, targets = checked_numbers(inputs, targets)
+        if targets.dtype.kind != "f" and (targets.size != len(targets) or (targets < 0).any()):
+            raise ValueError(
+                "Whole-number targets are classes, one an example and counted from 0. For a "
+                "regression, pass floats."
+            )
+        is_real = targets.dtype.kind == "f"
+        return Examples(
+            inputs.astype(np.float32, copy=False) if inputs.dtype.kind == "f" else inputs,
+            targets.astype(np.float32) if is_real else targets.astype(np.int32).reshape(-1),
+        )
+
+    @property
+    def has_classes(self) -> bool:
+        return self.targets.dtype.kind == "i"
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a model must give for each example."""
+        return int(self.targets.max()) + 1 if self.has_classes else self.targets[0].size
+
+    def split(self, held_out: Any) -> tuple["Examples", "Examples | None"]:
+        """The examples to use, and those to hold out: a share of these, or a pair of arrays."""
+        if isinstance(held_out, tuple | list):
+            other = Examples.of(*held_out)
+            if other.inputs.shape[1:] != self.inputs.shape[1:]:
+                raise ValueError(
+                    f"An input has shape {self.inputs.shape[1:]}, but a held-out one has "
+                    f"{other.inputs.shape[1:]}."
+                )
+            return self, other
+        if not held_out:
+            return self, None
+        order = np.random.default_rng(0).permutation(len(self.inputs))
+        count = round(held_out * len(order))
+        if not 0 < count < len(order):
+            raise ValueError(f"A share {held_out} of {len(order)} examples leaves one side empty.")
+        return self.at(order[count:]), self.at(order[:count])
+
+    def at(self, rows: Any) -> "Examples":
+        return Examples(self.inputs[rows], self.targets[rows])
+
+
+def checked_numbers(inputs: Any, targets: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Both as arrays of finite numbers, with a row an example."""
+    arrays = []
+    for name, given in (("inputs", inputs), ("targets", targets)):
+        array = np.asarray(given)
+        try:
+            # A DataFrame with columns of several types gives objects.
+            array = array if array.dtype.kind in "biuf" else array.astype(float)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{name} must hold only numbers: {error}.") from None
+        if not array.ndim or not array.size:
+            raise ValueError(f"{name} must have a row for each example, not shape {array.shape}.")
+        if not np.isfinite(array).all():
+            row = np.argwhere(~np.isfinite(array))[0, 0]
+            raise ValueError(f"Row {row} of {name} holds NaN or inf. Fill it in or drop it.")
+        arrays.append(array)
+    if len(arrays[0]) != len(arrays[1]):
+        raise ValueError(
+            f"There are {len(arrays[0])} rows of inputs, but {len(arrays[1])} targets."
+        )
+    return arrays[0], arrays[1]
+
+
+def usual_loss(outputs: Array, targets: Array) -> Array:
+    """Cross-entropy of logits for classes, and else the mean squared error."""
+    if targets.dtype.kind == "f":
+        return ((outputs.reshape(targets.shape).astype(targets.dtype) - targets) ** 2).mean()
+    if outputs.shape[-1] > _FEW_CLASSES:
+        return -take(jax.nn.log_softmax(outputs), (jnp.arange(len(targets)), targets)).mean()
+    # Class by class, since XLA's CPU reduction over so short an axis costs more than the model.
+    logits = list(outputs.T)
+    top = lax.stop_gradient(functools.reduce(jnp.maximum, logits))
+    own = sum(jnp.where(targets == label, logit, 0) for label, logit in enumerate(logits))
+    return (jnp.log(sum(jnp.exp(logit - top) for logit in logits)) + top - own).mean()
+
+
+def usual_measure(outputs: Array, targets: Array) -> Array:
+    """Accuracy for classes, and else the mean squared error."""
+    if targets.dtype.kind == "f":
+        return usual_loss(outputs, targets)
+    return jnp.mean(outputs.argmax(axis=-1) == targets, dtype=jnp.float32)

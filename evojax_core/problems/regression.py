@@ -1,0 +1,60 @@
+"""Finding a formula for data."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_core.engine.problem import Problem
+from evojax_core.problems.neural.data import checked_numbers
+from evojax_core.spaces import Program
+from evojax_core.spaces.programs.language import variable_name
+
+
+def symbolic_regression(
+    inputs: Any, targets: Any, *, name: str = "symbolic_regression", **options: Any
+) -> Problem:
+    """Minimise a program's mean squared error. A program that is not finite on some row fails.
+
+    Args:
+        inputs: An array or a DataFrame, with a row an example. A DataFrame's columns name the
+            variables, with an underscore for anything that cannot stand in a formula.
+        targets: A number for each row, or the name of the DataFrame's column that holds them.
+        options: Those of `evo.Program`, such as `primitives`. The dtype is float64 by default.
+    """
+    if isinstance(targets, str):
+        if targets not in getattr(inputs, "columns", ()):
+            raise ValueError(f"inputs has no column {targets!r} to take the targets from.")
+        inputs, targets = inputs.drop(columns=targets), inputs[targets]
+    rows, values = checked_numbers(inputs, targets)
+    if rows.ndim > 2 or values.size != len(values):
+        raise ValueError(
+            f"Each row needs a list of inputs and one target, not shapes {rows.shape[1:]} and "
+            f"{values.shape[1:]}."
+        )
+    rows = rows.reshape(len(rows), -1)
+    columns = list(getattr(inputs, "columns", ()))
+    is_named = columns and all(isinstance(column, str) for column in columns)
+    variables = [variable_name(column) for column in columns] if is_named else rows.shape[1]
+    options.setdefault("dtype", np.float64)
+    space = Program(variables, **options)
+    args = rows.astype(space.dtype), values.reshape(-1).astype(space.dtype)
+    return Problem(_error, space, args=args, name=name)
+
+
+def nguyen(function: int, *, seed: int = 0, **options: Any) -> Problem:
+    """Nguyen-1 to 6, on 20 uniform points in [-1, 1] and with no constants.
+
+    They are x + x² + … up to degree 3, 4, 5 and 6; sin x² cos x - 1; and sin x + sin(x + x²).
+    """
+    if function not in range(1, 7):
+        raise ValueError(f"nguyen has the functions 1 to 6, not {function!r}.")
+    x = np.random.default_rng(seed).uniform(-1, 1, 20)
+    others = {5: np.sin(x * x) * np.cos(x) - 1, 6: np.sin(x) + np.sin(x + x * x)}
+    y = others.get(function, sum(x**power for power in range(1, function + 3)))
+    return symbolic_regression(x, y, name=f"nguyen{function}", **({"constants": None} | options))
+
+
+def _error(program: Any, inputs: Array, targets: Array) -> Array:
+    return jnp.mean((program(inputs) - targets) ** 2)
