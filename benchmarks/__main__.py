@@ -10,16 +10,33 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Measurement, measure
+from benchmarks.harness import Job, Measurement, measure
 from benchmarks.rows import ROWS, Row
 
 _HEADER = (
     "| Work (runs × population × size) | Side | M evals/s | Ours is | Floor "
-    "| Best value: median (quartiles) | Call s | Cold s | Peak MB |"
+    "| Quality: median (quartiles) | Call s | Cold s | Peak MB |"
 )
-_LIBRARIES = ("jax", "evosax", "evox", "torch", "deap", "cma", "pymoo")
+_LIBRARIES = (
+    "jax",
+    "evosax",
+    "evox",
+    "torch",
+    "deap",
+    "cma",
+    "pymoo",
+    "qdax",
+    "gplearn",
+    "pyoperon",
+)
 # An accelerator needs more runs to be filled.
 _ACCELERATOR_SCALE = 32
+# The bytes a second that a large copy reads and writes.
+_BANDWIDTH = """
+import jax, timeit
+copy, x = jax.jit(lambda x: x + 1), jax.random.normal(jax.random.key(0), (2**29,))
+print(2 * x.nbytes / min(timeit.repeat(lambda: copy(x).block_until_ready(), number=1, repeat=20)))
+"""
 
 
 def main() -> int:
@@ -28,63 +45,95 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--scale", type=int, help="times the runs: 1 on CPU, else 32")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one repeat")
+    parser.add_argument("--together", type=int, default=1, help="rows that compile at once")
     parser.add_argument("--out", type=Path, help="the JSON file; by default in benchmarks/results")
     options = parser.parse_args()
     if unknown := set(options.rows) - {row.name for row in ROWS}:
         parser.error(f"no such row: {', '.join(unknown)}")
 
     machine = _machine()
-    scale = options.scale or (1 if machine["device"] == "cpu" else _ACCELERATOR_SCALE)
-    print(machine, _HEADER, "|---" * _HEADER.count(" | ") + "|---|", sep="\n", flush=True)
-    records = []
-    for row in ROWS:
-        if row.name in options.rows or not options.rows:
-            repeats = 0 if row.cold else options.repeats
-            outcomes = measure(row.sides, row.sizes(scale), repeats, options.timeout)
-            records.append(_report(row, scale, outcomes))
+    is_cpu = machine["device"] == "cpu"
+    scale = options.scale or (1 if is_cpu else _ACCELERATOR_SCALE)
     name = f"{machine['device'].replace(' ', '-')}-jax-{machine['versions']['jax']}.json"
-    _write(options.out or Path(__file__).parent / "results" / name, machine, records)
-    return int(any(record["speedup"] is None for record in records))
+    path = options.out or Path(__file__).parent / "results" / name
+    bandwidth = None if is_cpu else float(_asked(_BANDWIDTH))
+    print(machine, _HEADER, "|---" * _HEADER.count(" | ") + "|---|", sep="\n", flush=True)
+    suited = [row.name for row in ROWS if row.device in ("any", "cpu" if is_cpu else "gpu")]
+    rows = [row for row in ROWS if row.name in (options.rows or suited)]
+    sides = [[s for s in row.sides if not (s.gpu_only if is_cpu else s.cpu_only)] for row in rows]
+    jobs = [
+        Job(own, row.sizes(scale), 0 if row.compared == "cold" else options.repeats)
+        for row, own in zip(rows, sides, strict=True)
+    ]
+    missed = False
+    for row, job, outcomes in zip(
+        rows, jobs, measure(jobs, options.timeout, options.together), strict=True
+    ):
+        record = _record(row, job, outcomes, bandwidth)
+        print(table_rows(record), flush=True)
+        _write(path, machine, record)
+        missed |= record["speedup"] is None
+    return int(missed)
 
 
-def _report(row: Row, scale: int, outcomes: list) -> dict:
-    measured = [outcome for outcome in outcomes if isinstance(outcome, Measurement)]
-    sizes = row.sizes(scale)
-    title = f"{row.title}, {sizes['runs']:,} × {row.population:,} × {row.size:,}"
-    ours = outcomes[0] if outcomes[0] in measured else None
-    ratios = []
-    for side in measured:
-        ratio = ""
-        if ours is not None and side is not ours:
-            steady = ours.evaluations_per_second / side.evaluations_per_second
-            ratios.append(side.cold_seconds / ours.cold_seconds if row.cold else steady)
-            ratio = f"{ratios[-1]:.1f}×"
-        lower, median, upper = side.quality
-        floor = f"{row.floor}×" if side is ours and row.floor else ""
-        print(
-            f"| {title if side is measured[0] else ''} | {side.side} "
-            f"| {side.evaluations_per_second / 1e6:.3g} | {ratio} | {floor} "
-            f"| {median:.4g} ({lower:.4g} to {upper:.4g}) | {side.steady_seconds:.2f} "
-            f"| {side.cold_seconds:.1f} | {side.peak_megabytes:.0f} |",
-            flush=True,
-        )
-    missing = [str(outcome) for outcome in outcomes if outcome not in measured]
-    for reason in missing:
-        print(f"| | not measured: {reason} |", flush=True)
+def _record(row: Row, job: Job, outcomes: list, bandwidth: float | None) -> dict:
+    ours, sides, ratios = outcomes[0], [], []
+    for side, outcome in zip(job.sides, outcomes, strict=True):
+        if isinstance(outcome, Measurement):
+            ratio = None
+            if isinstance(ours, Measurement) and outcome is not ours:
+                ratio = {
+                    "rate": ours.evaluations_per_second / outcome.evaluations_per_second,
+                    "seconds": outcome.steady_seconds / ours.steady_seconds,
+                    "cold": outcome.cold_seconds / ours.cold_seconds,
+                }[row.compared]
+                ratios += [ratio] * side.counts
+            sides.append(dataclasses.asdict(outcome) | {"ratio": ratio})
+    share = None
+    if bandwidth and row.gene_bytes and isinstance(ours, Measurement):
+        # The least that a generation can move: each genome read once and written once.
+        share = ours.evaluations_per_second * 2 * row.gene_bytes * job.sizes["size"] / bandwidth
     return {
         "row": row.name,
-        **sizes,
-        "floor": row.floor,
+        "title": row.title,
+        "quality": row.quality,
+        **job.sizes,
+        "floor": None if bandwidth else row.floor,
         "speedup": min(ratios, default=None),
-        "sides": [dataclasses.asdict(side) for side in measured],
-        "not_measured": missing,
+        "bandwidth": bandwidth,
+        "share_of_bandwidth": share,
+        "sides": sides,
+        "not_measured": [str(one) for one in outcomes if not isinstance(one, Measurement)],
     }
 
 
+def table_rows(record: dict) -> str:
+    shape = " × ".join(f"{record[name]:,}" for name in ("runs", "population", "size"))
+    title, lines = f"{record['title']}, {shape}", []
+    title += "" if record["quality"] == "best value" else f" ({record['quality']})"
+    floor = f"{record['floor']}×" if record["floor"] else ""
+    if record["share_of_bandwidth"]:
+        floor = f"{record['share_of_bandwidth']:.1%} of bandwidth"
+    for side in record["sides"]:
+        lower, median, upper = side["quality"]
+        spread = "" if lower == upper else f" ({lower:.4g} to {upper:.4g})"
+        ratio = "" if side["ratio"] is None else f"{side['ratio']:.1f}×"
+        lines.append(
+            f"| {title} | {side['side']} | {side['evaluations_per_second'] / 1e6:.3g} | {ratio} "
+            f"| {floor} | {median:.4g}{spread} | {side['steady_seconds']:.3g} "
+            f"| {side['cold_seconds']:.1f} | {side['peak_megabytes']:.0f} |"
+        )
+        title = floor = ""
+    return "\n".join([*lines, *(f"| | not measured: {why} |" for why in record["not_measured"])])
+
+
+def _asked(question: str) -> str:
+    """In a child, so that this process never holds the device."""
+    return subprocess.check_output([sys.executable, "-c", question], text=True).strip()
+
+
 def _machine() -> dict:
-    # Asked in a child, so that this process never holds the device.
-    question = "import jax; print(jax.devices()[0].device_kind)"
-    device = subprocess.check_output([sys.executable, "-c", question], text=True).strip()
+    device = _asked("import jax; print(jax.devices()[0].device_kind)")
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
     return {
         "device": device,
@@ -95,11 +144,11 @@ def _machine() -> dict:
     }
 
 
-def _write(path: Path, machine: dict, records: list[dict]) -> None:
+def _write(path: Path, machine: dict, record: dict) -> None:
     """Rows that were not run this time keep their figures, if the machine is the same."""
     earlier = json.loads(path.read_text()) if path.exists() else {}
     kept = earlier["rows"] if earlier.get("machine") == machine else []
-    by_name = {record["row"]: record for record in [*kept, *records]}
+    by_name = {one["row"]: one for one in [*kept, record]}
     rows = [by_name[row.name] for row in ROWS if row.name in by_name]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import itertools
 import multiprocessing
 import os
 import resource
@@ -9,7 +10,8 @@ import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -24,6 +26,10 @@ class Side:
     name: str
     maker: str
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    cpu_only: bool = False
+    gpu_only: bool = False
+    # Whether the floor is set against it.
+    counts: bool = True
 
 
 @dataclasses.dataclass
@@ -42,17 +48,32 @@ class Unavailable(Exception):
     """A side whose library is missing, or that failed or ran out of time."""
 
 
-def measure(sides: list[Side], sizes: dict[str, Any], repeats: int, timeout: float) -> list[Any]:
-    """A `Measurement` or an `Unavailable` for each side."""
-    workers = [_Worker(side, sizes, timeout) for side in sides]
-    try:
-        for _ in range(1 + repeats):
-            for worker in workers:
-                worker.repeat()
-        return [worker.outcome() for worker in workers]
-    finally:
-        for worker in workers:
-            worker.stop()
+@dataclasses.dataclass(frozen=True)
+class Job:
+    sides: list[Side]
+    sizes: dict[str, Any]
+    repeats: int
+
+
+def measure(jobs: list[Job], timeout: float, together: int) -> Iterator[list[Any]]:
+    """For each job, a `Measurement` or an `Unavailable` for each side.
+
+    With several jobs `together`, their first calls overlap, which spoils only the cold times.
+    """
+    for start in range(0, len(jobs), together):
+        batch = jobs[start : start + together]
+        teams = [[_Worker(side, job.sizes, timeout) for side in job.sides] for job in batch]
+        everyone = list(itertools.chain(*teams))
+        try:
+            with ThreadPoolExecutor(len(everyone) if together > 1 else 1) as pool:
+                list(pool.map(_Worker.repeat, everyone))
+            for job, team in zip(batch, teams, strict=True):
+                for worker in team * job.repeats:
+                    worker.repeat()
+                yield [worker.outcome() for worker in team]
+        finally:
+            for worker in everyone:
+                worker.stop()
 
 
 class _Worker:
@@ -107,7 +128,7 @@ def _serve(side: Side, sizes: dict[str, Any], pipe: Connection) -> None:
     # Several sides share one GPU, so none may claim most of its memory in advance.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     pipe.send("ready")
-    work = None
+    work, values = None, None
     while pipe.recv():
         try:
             start = time.perf_counter()
@@ -121,14 +142,18 @@ def _serve(side: Side, sizes: dict[str, Any], pipe: Connection) -> None:
         except Exception as error:
             pipe.send(f"{type(error).__name__}: {error}"[:200])
             return
-        values = sorted(float(value) for value in best)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        values = values or sorted(float(value) for value in best)
         pipe.send(
             {
                 "setup": ready - start,
                 "seconds": seconds,
                 "evaluations": int(evaluations),
-                "peak": peak / (2**20 if sys.platform == "darwin" else 2**10),
+                "peak": _peak_megabytes(),
                 "quality": [values[len(values) * quarter // 4] for quarter in (1, 2, 3)],
             }
         )
+
+
+def _peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)

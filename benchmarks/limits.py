@@ -1,4 +1,7 @@
-"""Time and peak memory of large jobs, each in a new process: `python -m benchmarks.limits`."""
+"""Time and peak memory of large jobs, each in a new process: `python -m benchmarks.limits`.
+
+Words after it pick jobs by name.
+"""
 
 import os
 import subprocess
@@ -22,7 +25,17 @@ problems = evo.grid(evo.problems.bbob, function=[1, 3, 8, 15], dimension=10)
 evo.sweep(algorithms, problems, generations=50, runs=5000, checkpoint="many").summary()
 """
 _COMMAND = "from evojax_core.cli.app import app; app(['sweep', 'study.toml', '--out', '{}'])"
+_MODEL = """
+import equinox as eqx, jax, numpy as np
+model, rows = eqx.nn.MLP(784, 10, 2816, 2, key=jax.random.key(0)), np.arange(256)
+problem = evo.problems.supervised(model, np.ones((256, 784)), rows % 10, batch_size=16, held_out=0)
+evo.run(evo.OpenES(population_size=1024, rank={}), problem, generations=1)
+"""
+_FRONTS = "evo.run(evo.NSGA2(population_size=32_768), evo.problems.dtlz(2), generations=3)"
 JOBS = {
+    "A generation of OpenES: 10.2 M parameters, population 1,024": _MODEL.format(None),
+    "The same with rank 1": _MODEL.format(1),
+    "Three generations of NSGA-II with a population of 32,768": _FRONTS,
     "1,000 runs × 256 × 100 variables × 1,000 generations": _LONG,
     "100,000 runs of 1,000 evaluations, with checkpoint and summary": _MANY,
     "Command line: 360 problems × 4 algorithms × 10,000 evaluations": _COMMAND.format("cold"),
@@ -51,5 +64,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "study.toml").write_text(STUDY)
         for name, code in JOBS.items():
+            if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
+                continue
             seconds, megabytes = measure(code, folder)
             print(f"| {name} | {seconds:.0f} | {megabytes:,.0f} |", flush=True)

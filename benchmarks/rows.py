@@ -9,24 +9,31 @@ from benchmarks.harness import Side
 class Row:
     name: str
     title: str
-    runs: int
-    population: int
-    size: int
+    # Runs, population and size.
+    shape: tuple[int, int, int]
     sides: list[Side]
     # How many times as fast as its fastest peer this row must be on CPU.
     floor: float | None
     generations: int = 100
-    # Whether the row compares whole calls from a new process, compilation included.
-    cold: bool = False
-    # Whether an accelerator gets more runs.
+    # What is compared: evaluations a second, the seconds of a call, or those of a "cold" one from
+    # a new process.
+    compared: str = "rate"
+    quality: str = "best value"
+    # Whether an accelerator gets more runs, and whether the row is for "cpu", "gpu" or "any".
     scales: bool = True
+    device: str = "any"
+    # The bytes of one gene, for rows that are set against the limit of memory bandwidth.
+    gene_bytes: float | None = 4
+    # An accelerator makes this many times the generations, to keep it at work for a while.
+    longer: int = 10
 
     def sizes(self, scale: int) -> dict[str, int]:
+        runs, population, size = self.shape
         return {
-            "runs": self.runs * scale if self.scales else self.runs,
-            "population": self.population,
-            "size": self.size,
-            "generations": self.generations,
+            "runs": runs * scale if self.scales else runs,
+            "population": population,
+            "size": size,
+            "generations": self.generations * (self.longer if scale > 1 else 1),
         }
 
 
@@ -34,91 +41,201 @@ def _ours(maker: str, **arguments) -> Side:
     return Side("evojax_core", f"ours:{maker}", arguments)
 
 
-_EVOSAX_GA = Side("evosax", "with_evosax:real_ga")
-_EVOSAX_CMA = Side("evosax", "with_evosax:cma")
-_SWEEPS = [_ours("bbob_sweep"), Side("evosax", "with_evosax:bbob_sweep")]
-_PLAIN_BITS = Side("plain JAX", "plain_jax:bit_ga")
+def _plain(maker: str, **arguments) -> Side:
+    return Side("plain JAX", f"plain_jax:{maker}", arguments)
+
+
+def _evosax(maker: str, name: str = "evosax") -> Side:
+    return Side(name, f"with_evosax:{maker}")
+
+
+def _evox(maker: str) -> Side:
+    return Side("EvoX", f"with_evox:{maker}")
+
+
+def _beside_plain(maker: str, **arguments) -> list[Side]:
+    return [_ours(maker, **arguments), _plain(maker, **arguments)]
+
+
+def _networks(maker: str, **arguments) -> list[Side]:
+    return [
+        Side("evojax_core", f"networks:{maker}", {"side": "ours", **arguments}),
+        Side("evosax", f"networks:{maker}", {"side": "evosax"}),
+    ]
+
+
+def _nsga2(problem: str) -> list[Side]:
+    pymoo = Side("pymoo", "with_pymoo:nsga2", {"problem": problem}, cpu_only=True)
+    return [_ours("nsga2", problem=problem), pymoo]
+
+
+def _gp(name: str, **options) -> Side:
+    return Side(name, "with_gp:regression", {"library": name.lower()}, cpu_only=True, **options)
+
+
+_USUAL, _BITS, _NETWORK = (256, 128, 32), (64, 128, 1024), (1, 256, 101_770)
+_GAS = [_ours("real_ga"), _evosax("real_ga"), Side("plain JAX", "plain_jax:real_ga", gpu_only=True)]
+_CMAS = [_ours("cma"), _evosax("cma")]
+_ONCE = {"scales": False, "gene_bytes": None}
+_TRAINED = {"quality": "accuracy", "longer": 100, **_ONCE}
+_TIMED = {"compared": "seconds", "longer": 1, **_ONCE}
+_FRONTS = {"quality": "hypervolume"}
 
 ROWS = [
-    Row("ga", "Real GA", 256, 128, 32, [_ours("real_ga"), _EVOSAX_GA], 3),
-    Row("ga-awkward", "Real GA, awkward sizes", 200, 96, 45, [_ours("real_ga"), _EVOSAX_GA], 3),
+    Row("ga", "Real GA", _USUAL, _GAS, 3),
+    Row("ga-awkward", "Real GA, awkward sizes", (200, 96, 45), _GAS, 3),
+    Row("ga-large", "Real GA", (1, 2**20, 32), _GAS, None, scales=False, device="gpu"),
     Row(
         "ga-default",
         "Default GA, against that GA",
-        256,
-        100,
-        32,
-        [_ours("default_ga"), _EVOSAX_GA],
+        (256, 100, 32),
+        [_ours("default_ga"), _GAS[1]],
         None,
+        device="cpu",
     ),
     Row(
         "bits",
         "Bit GA, built-in OneMax",
-        *(64, 128, 1024),
-        [_ours("bit_ga", built_in=True), _PLAIN_BITS, Side("DEAP", "with_deap:bit_ga")],
+        _BITS,
+        [
+            _ours("bit_ga", built_in=True),
+            _plain("bit_ga"),
+            Side("DEAP", "with_deap:bit_ga", cpu_only=True),
+        ],
         100,
+        gene_bytes=1 / 8,
     ),
     Row(
         "bits-own",
         "Bit GA, own function",
-        64,
-        128,
-        1024,
-        [_ours("bit_ga", built_in=False), _PLAIN_BITS],
+        _BITS,
+        [_ours("bit_ga", built_in=False), _plain("bit_ga")],
         30,
+        gene_bytes=1 / 8,
     ),
     Row(
         "es",
         "Self-adaptive ES",
-        *(256, 128, 32),
-        [
-            _ours("adaptive_es"),
-            Side("plain JAX", "plain_jax:adaptive_es"),
-            Side("evosax SAMR-GA", "with_evosax:adaptive_ga"),
-        ],
+        _USUAL,
+        [*_beside_plain("adaptive_es"), _evosax("adaptive_ga", "evosax SAMR-GA")],
         2.5,
     ),
-    Row(
-        "de",
-        "DE",
-        256,
-        128,
-        32,
-        [_ours("de"), Side("evosax", "with_evosax:de"), Side("EvoX", "with_evox:de")],
-        10,
-    ),
-    Row("pso", "PSO", 256, 128, 32, [_ours("pso"), Side("EvoX", "with_evox:pso")], 4),
+    Row("de", "DE", _USUAL, [_ours("de"), _evosax("de"), _evox("de")], 10),
+    Row("pso", "PSO", _USUAL, [_ours("pso"), _evox("pso")], 4),
     Row(
         "cma",
         "CMA-ES",
-        512,
-        10,
-        10,
-        [_ours("cma"), _EVOSAX_CMA, Side("pycma", "with_pycma:cma")],
+        (512, 10, 10),
+        [*_CMAS, Side("pycma", "with_pycma:cma", cpu_only=True)],
         3,
+        longer=1,
     ),
-    Row("cma-40", "CMA-ES", 128, 15, 40, [_ours("cma"), _EVOSAX_CMA], 7),
+    Row("cma-40", "CMA-ES", (128, 15, 40), _CMAS, 7, longer=1),
+    Row("openes", "OpenES on MNIST", _NETWORK, _networks("training"), 2, 20, **_TRAINED),
+    Row(
+        "openes-rank",
+        "OpenES on MNIST, rank 1",
+        _NETWORK,
+        _networks("training", rank=1),
+        12,
+        40,
+        **_TRAINED,
+    ),
+    Row(
+        "openes-time",
+        "Rank 1, time to 85 %",
+        _NETWORK,
+        _networks("to_accuracy", rank=1),
+        5,
+        20,
+        quality="accuracy",
+        device="cpu",
+        **_TIMED,
+    ),
+    Row(
+        "cartpole",
+        "CartPole, time to solve",
+        (10, 256, 114),
+        _networks("cartpole"),
+        2,
+        1,
+        quality="return",
+        **_TIMED,
+    ),
+    Row("nsga2", "NSGA-II on ZDT1", (64, 100, 30), _nsga2("zdt1"), 20, device="cpu", **_FRONTS),
+    Row(
+        "nsga2-large",
+        "NSGA-II on DTLZ2",
+        (1, 4096, 12),
+        [*_nsga2("dtlz2"), Side("EvoX", "with_evox:nsga2", gpu_only=True)],
+        4,
+        25,
+        scales=False,
+        **_FRONTS,
+    ),
+    Row(
+        "elites",
+        "MAP-Elites",
+        (32, 128, 8),
+        [_ours("map_elites"), Side("QDax", "with_qdax:map_elites")],
+        2,
+        quality="QD score",
+    ),
+    Row(
+        "gp",
+        "GP on Nguyen-4",
+        (16, 500, 20),
+        [_ours("regression"), _gp("gplearn"), _gp("DEAP"), _gp("Operon", counts=False)],
+        5,
+        30,
+        device="cpu",
+    ),
+    Row(
+        "umda",
+        "UMDA",
+        (64, 100, 256),
+        _beside_plain("bit_distribution", fraction=0.3, rate=1.0),
+        None,
+        30,
+        device="cpu",
+    ),
+    Row(
+        "pbil",
+        "PBIL",
+        (64, 100, 256),
+        _beside_plain("bit_distribution", fraction=0.05, rate=0.2),
+        None,
+        30,
+        device="cpu",
+    ),
+    Row("cem", "Cross-entropy method", _USUAL, _beside_plain("cem"), None, device="cpu"),
+    Row("clonal", "Clonal selection", (256, 115, 32), _beside_plain("clonal"), None, device="cpu"),
+    Row(
+        "ask-tell",
+        "AskTell with CMA-ES",
+        (2, 10, 10),
+        [_ours("ask_tell"), Side("pycma", "with_pycma:ask_tell")],
+        1,
+        150,
+        device="cpu",
+    ),
     Row(
         "compile",
         "Compiling the real GA",
-        256,
-        128,
-        32,
-        [_ours("compiling"), Side("evosax", "with_evosax:compiling")],
+        _USUAL,
+        [_ours("compiling"), _evosax("compiling")],
         2,
-        generations=2,
-        scales=False,
+        2,
+        device="cpu",
     ),
     Row(
         "bbob",
         "Cold BBOB sweep, 10,000 evaluations",
-        15,
-        40,
-        10,
-        _SWEEPS,
+        (15, 40, 10),
+        [_ours("bbob_sweep"), _evosax("bbob_sweep")],
         5,
-        generations=250,
-        cold=True,
-        scales=False,
+        250,
+        "cold",
+        device="cpu",
     ),
 ]

@@ -1,6 +1,8 @@
 """evojax_core, through its public calls, with default bookkeeping and a user's own function."""
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 import evojax_core as evo
 from benchmarks.sides.common import (
@@ -9,18 +11,21 @@ from benchmarks.sides.common import (
     CMA_START,
     DE_WEIGHTS,
     GA_SIGMA,
+    GRID,
     after,
+    arm,
+    hypervolume,
     sphere,
 )
 from evojax_core.experiment import programs
 
 
-def _running(algorithm, problem, runs, generations):
+def _running(algorithm, problem, runs, generations, quality=lambda result: result.best.value):
     jax.devices()
 
     def work():
         result = evo.run(algorithm, problem, generations=generations, runs=runs, progress=False)
-        return result.evaluations.sum(), result.best.value
+        return result.evaluations.sum(), quality(result)
 
     return work
 
@@ -76,6 +81,56 @@ def pso(population, **sizes):
 def cma(runs, population, size, generations):
     problem = evo.Problem(sphere, evo.Real(shape=size, start=CMA_START))
     return _running(evo.CMAES(population_size=population, sigma=1), problem, runs, generations)
+
+
+def ask_tell(runs, population, size, generations):
+    algorithm = evo.CMAES(population_size=population, sigma=1)
+
+    def one_run(seed):
+        search = evo.AskTell(
+            algorithm, evo.Real(shape=size, start=CMA_START, dtype="float64"), seed=seed
+        )
+        for _ in range(generations):
+            search.tell(sphere(np.array(search.ask())))
+        return search.result().best.value
+
+    return lambda: (runs * population * generations, list(map(one_run, range(runs))))
+
+
+def nsga2(problem, runs, population, size, generations):
+    problem = evo.problems.zdt(1, size) if problem == "zdt1" else evo.problems.dtlz(2, 3, size)
+    algorithm = evo.NSGA2(population_size=population)
+    return _running(
+        algorithm, problem, runs, generations, lambda r: map(hypervolume, r.front.values)
+    )
+
+
+def map_elites(runs, population, size, generations):
+    def score(x):
+        value, descriptor = arm(jnp, x)
+        return evo.Score(value, descriptor=descriptor)
+
+    algorithm = evo.MAPElites(population_size=population, grid=GRID)
+    problem = evo.Problem(score, evo.Real(0, 1, size), maximize=True)
+    return _running(algorithm, problem, runs, generations, lambda result: result.archive.qd_score)
+
+
+def regression(runs, population, size, generations):
+    return _running(evo.GP(population_size=population), evo.problems.nguyen(4), runs, generations)
+
+
+def bit_distribution(runs, population, size, generations, fraction, rate):
+    algorithm = evo.PBIL(population_size=population, fraction=fraction, learning_rate=rate)
+    problem = evo.Problem(lambda bits: bits.sum(), evo.Bits(size), maximize=True)
+    return _running(algorithm, problem, runs, generations)
+
+
+def cem(population, **sizes):
+    return _on_sphere(evo.CEM(population_size=population), **sizes)
+
+
+def clonal(population, **sizes):
+    return _on_sphere(evo.ClonalSelection(), **sizes)
 
 
 def compiling(**sizes):

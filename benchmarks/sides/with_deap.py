@@ -1,12 +1,11 @@
 """DEAP, with a process a core."""
 
 import functools
-import multiprocessing
-import os
 import random
-from concurrent.futures import ProcessPoolExecutor
 
 from deap import algorithms, base, creator, tools
+
+from benchmarks.sides.common import over_processes
 
 creator.create("Fitness", base.Fitness, weights=(1.0,))
 creator.create("Individual", list, fitness=creator.Fitness)
@@ -28,8 +27,5 @@ def _one_run(population, size, generations, seed):
 
 
 def bit_ga(runs, population, size, generations):
-    # Runs are made one by one, so one a core shows the rate.
-    runs = min(runs, os.cpu_count())
-    pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork"))
     one_run = functools.partial(_one_run, population, size, generations)
-    return lambda: (runs * population * generations, list(pool.map(one_run, range(runs))))
+    return over_processes(one_run, runs, population * generations)

@@ -2,8 +2,9 @@
 
 import torch
 from evox import algorithms, core, workflows
+from evox.problems.numerical import DTLZ2
 
-from benchmarks.sides.common import BOUND, sphere
+from benchmarks.sides.common import BOUND, hypervolume, sphere
 
 _QUALITY_RUNS = 32
 
@@ -52,3 +53,18 @@ def de(**sizes):
 
 def pso(**sizes):
     return _compiled(algorithms.PSO, w=0.7298, phi_p=1.49618, phi_g=1.49618, **sizes)
+
+
+def nsga2(runs, population, size, generations):
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
+    algorithm = algorithms.NSGA2(population, 3, torch.zeros(size), torch.ones(size))
+    workflow = workflows.StdWorkflow(algorithm, DTLZ2(d=size, m=3))
+    start = {name: value.clone() for name, value in workflow.state_dict().items()}
+    step = core.compile(workflow.step)
+
+    def work():
+        workflow.load_state_dict(start)
+        _best(workflow, step, generations)
+        return population * generations, map(hypervolume, [algorithm.fit.cpu()])
+
+    return work

@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import cma as pycma
 import numpy as np
 
-from benchmarks.sides.common import CMA_START, sphere
+from benchmarks.sides.common import CMA_START, over_processes, sphere
 
 
 def _one_run(population, size, generations, seed):
@@ -24,11 +22,15 @@ def _one_run(population, size, generations, seed):
 
 
 def cma(runs, population, size, generations):
-    # Runs are made one by one, so a few a core show the rate.
-    runs = min(runs, 16 * os.cpu_count())
-    pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork"))
     one_run = functools.partial(_one_run, population, size, generations)
-    return lambda: (runs * population * generations, list(pool.map(one_run, range(runs))))
+    return over_processes(one_run, runs, population * generations, 16)
+
+
+def ask_tell(runs, population, size, generations):
+    return lambda: (
+        runs * population * generations,
+        [_one_run(population, size, generations, seed) for seed in range(runs)],
+    )
 
 
 class _Done(Exception):

@@ -1,10 +1,19 @@
-"""pymoo's default GA, binary GA and ES, on NumPy forms of our problems."""
+"""pymoo's default GA, binary GA, ES and NSGA-II, with a process a core."""
+
+import functools
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
+from pymoo.algorithms.moo.nsga2 import NSGA2
 from pymoo.algorithms.soo.nonconvex.es import ES
 from pymoo.algorithms.soo.nonconvex.ga import BGA, GA
 from pymoo.core.problem import Problem
 from pymoo.optimize import minimize
+from pymoo.problems import get_problem
+
+from benchmarks.sides.common import hypervolume, over_processes
 
 _values, _weights = np.random.default_rng(2027).integers(1, 100, (2, 100))
 KNAPSACK = _values, _weights, int(_weights.sum() // 4)
@@ -53,3 +62,21 @@ def best_values(job):
         problem, algorithm, sign = _Continuous(name), {"GA": GA, "ES": ES}[method](), 1
     minimize(problem, algorithm, ("n_eval", max(budgets)), seed=seed)
     return [sign * min(problem.costs[:budget]) for budget in budgets]
+
+
+def _front(problem, population, size, generations, seed):
+    # Its search for duplicates would take most of its time.
+    algorithm = NSGA2(population, eliminate_duplicates=False)
+    options = {"n_var": size} | ({"n_obj": 3} if problem == "dtlz2" else {})
+    return minimize(get_problem(problem, **options), algorithm, ("n_gen", generations), seed=seed).F
+
+
+def nsga2(problem, runs, population, size, generations):
+    one_run = functools.partial(_front, problem, population, size, generations)
+    running = over_processes(one_run, runs, population * generations, 4)
+
+    def work():
+        evaluations, fronts = running()
+        return evaluations, map(hypervolume, fronts)
+
+    return work
