@@ -58,17 +58,12 @@ def test_work_is_split_until_it_fits_or_is_refused_with_its_size(monkeypatch, ch
 
 
 STUDY = """\
-generations = 10_000
+generations = 20_000
 runs = 7
 algorithms = { type = "GA", population_size = 16 }
 problems = { type = "trap", n = 200 }
 """
-COMMAND = """
-from evojax_core.cli.app import app
-from evojax_core.experiment import execution
-execution.SAVE_SECONDS = 0.05
-app()
-"""
+COMMAND = "from evojax_core.cli.app import app; app()"
 
 
 @pytest.fixture
@@ -78,14 +73,14 @@ def start(tmp_path):
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
     started = []
 
-    def starter(out, count):
+    def starter(out, count, how="-c"):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         for rank in range(count):
             joined = (
                 f"--coordinator {address} --processes {count} --process-id {rank} --heartbeat 6"
             )
-            command = [sys.executable, "-c", COMMAND, "sweep", "study.toml", "--out", out]
+            command = [sys.executable, how, COMMAND, "sweep", "study.toml", "--out", out]
             command += joined.split() if count > 1 else []
             started.append(
                 subprocess.Popen(
@@ -112,17 +107,18 @@ def generations_once_past(folder, earlier):
 
 
 def test_a_sweep_killed_on_two_processes_resumes_on_one_and_then_on_two(start, tmp_path):
-    first, second = start("broken", 2)
-    reached = generations_once_past(tmp_path / "broken", 0)
+    first, second = start("broken", 2, SUPPORT / "unhurried.py")
+    generations_once_past(tmp_path / "broken", 0)
     second.kill()
     assert "another task died" in first.communicate(timeout=60)[1]
     assert first.returncode != 0
 
-    (alone,) = start("broken", 1)
-    reached = generations_once_past(tmp_path / "broken", np.minimum(reached, 9_999))
+    reached = evo.load(tmp_path / "broken").results[0].generations
+    (alone,) = start("broken", 1, SUPPORT / "unhurried.py")
+    reached = generations_once_past(tmp_path / "broken", reached)
     alone.kill()
     alone.wait()
-    assert reached.min() < 10_000
+    assert reached.max() < 20_000
 
     for processes in (start("broken", 2), start("whole", 1)):
         for process in processes:

@@ -200,10 +200,9 @@ def test_format_1_keeps_opening():
     np.testing.assert_equal(result.milestones.evaluations, [[1, 4, 11], [1, 13, np.nan]])
 
 
+UNHURRIED = Path(__file__).parent / "support" / "unhurried.py"
 SWEEP = """
 import sys, jax, evojax_core as evo
-from evojax_core.experiment import execution
-execution.SAVE_SECONDS = 0.05
 jax.config.update("jax_compilation_cache_dir", sys.argv[2])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 own = evo.Problem(lambda x: abs(x).sum(), evo.Real(-9, 9, 30), optimum=0)
@@ -213,8 +212,8 @@ evo.sweep(*cells, generations=2500, tolerance=1e-3, runs=30, checkpoint=sys.argv
 
 
 def test_a_killed_process_resumes_to_the_unbroken_result(tmp_path):
-    def start(name):
-        return subprocess.Popen([sys.executable, "-c", SWEEP, tmp_path / name, tmp_path / "cache"])
+    def start(name, how="-c"):
+        return subprocess.Popen([sys.executable, how, SWEEP, tmp_path / name, tmp_path / "cache"])
 
     def newest(folder):
         return max(map(files.number, files.listed(folder)), default=0) if folder.exists() else 0
@@ -222,7 +221,7 @@ def test_a_killed_process_resumes_to_the_unbroken_result(tmp_path):
     assert start("unbroken").wait(300) == 0
     folder, spent = tmp_path / "killed", [0]
     for more_files, delay in ((1, 0), (2, 0.03), (1, 0.07)):
-        wanted, process = newest(folder) + more_files, start("killed")
+        wanted, process = newest(folder) + more_files, start("killed", UNHURRIED)
         while newest(folder) < wanted and process.poll() is None:
             time.sleep(0.002)
         time.sleep(delay)

@@ -1,0 +1,21 @@
+"""Runs the Python code in its first argument slowly, so that a test can kill it midway.
+
+However fast the machine, a block then makes at most 250 generations a second.
+"""
+
+import sys
+import time
+
+from evojax_core.experiment import execution, programs
+
+call = programs.ChunkProgram.__call__
+
+
+def slowly(self, inputs, state, present, generations):
+    time.sleep(0.02)
+    return call(self, inputs, state, present, min(generations, 5))
+
+
+programs.ChunkProgram.__call__ = slowly
+execution.SAVE_SECONDS = 0.05
+exec(sys.argv.pop(1))
