@@ -90,6 +90,44 @@ def test_an_error_names_the_candidate_and_the_work_is_kept(tmp_path):
     assert resumed.best.value == evo.run(SMALL, problem, generations=6).best.value
 
 
+def _raising(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("mishap", "kind", "at", "finished"),
+    [(lambda: 1 / 0, ZeroDivisionError, 35, 4), (lambda: "high", TypeError, 31, 30)],
+)
+def test_an_error_in_a_first_batch_keeps_the_work_before_it(mishap, kind, at, finished, tmp_path):
+    calls = []
+
+    def late(x):
+        calls.append(x)
+        return mishap() if len(calls) == at else evo.Score(x @ x, x[0])
+
+    problems = [
+        evo.Problem(lambda x: calls.append(x) or x @ x, BOX, host=True),
+        evo.Problem(late, BOX, host=True),
+    ]
+    with pytest.raises(kind) as caught:
+        evo.sweep(SMALL, problems, generations=2, checkpoint=tmp_path)
+    assert len(calls) == max(at, 30 + finished)
+    assert len(caught.value.evaluated) == finished
+    table = caught.value.result.to_dataframe()
+    assert table["evaluations"].tolist() == [30, 0]
+    assert table["best_value"][0] == min(x @ x for x in calls[:30])
+
+    made = len(calls)
+    evo.sweep(SMALL, problems, generations=2, checkpoint=tmp_path)
+    assert len(calls) - made == 28 + 30 + 28
+
+
+def test_ctrl_c_in_a_first_batch_gives_a_result():
+    problem = evo.Problem(lambda x: _raising(KeyboardInterrupt), BOX, host=True)
+    result = evo.run(SMALL, problem, generations=2)
+    assert (result.stop_reason, result.evaluations, result.best.found) == ("interrupted", 0, False)
+
+
 def test_it_is_identified_by_its_name_code_and_version(tmp_path):
     def run(function, **options):
         return evo.run(

@@ -165,7 +165,7 @@ class AskTell:
             self._keep()
 
     def _keep(self) -> None:
-        self._table.put(self._block, [leaf[None] for leaf in self._dialogue.state()])
+        self._table.put(self._block, self._dialogue.state())
 
     def _opened(self, folder: Folder) -> contextlib.AbstractContextManager[Any]:
         table = self._table

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,6 +15,8 @@ from evojax_core.engine.objective import Question
 from evojax_core.engine.problem import Problem
 from evojax_core.experiment.storage.trees import storable
 from evojax_core.kernels.costs import is_valid, to_costs
+
+T = TypeVar("T")
 
 _MOST_SUSPECTS = 8
 
@@ -35,8 +37,18 @@ class Calls:
             # Dask would make one call of equal candidates, unless something tells them apart.
             self._futures = [executor.submit(_call, call, uuid.uuid4()) for call in self._calls]
 
+    def form(self) -> Form | None:
+        return self._read(functools.partial(form_of, self._problem))
+
+    def answer(self, form: Form) -> Population:
+        return self._read(functools.partial(answer_to, self.question, self._problem, form))
+
+    def cancel(self) -> None:
+        for future in self._futures or ():
+            future.cancel()
+
     @functools.cached_property
-    def returned(self) -> list[Any]:
+    def _returned(self) -> list[Any]:
         """What each call returned. An error names its candidate, and holds those done."""
         returned: list[Any] = []
         try:
@@ -47,9 +59,15 @@ class Calls:
             raise
         return returned
 
-    def cancel(self) -> None:
-        for future in self._futures or ():
-            future.cancel()
+    def _read(self, reader: Callable[[list[Any]], T]) -> T:
+        """A value that is refused must not cost the calls that were made."""
+        returned = self._returned
+        try:
+            return reader(returned)
+        except Exception as error:
+            solutions = solutions_of(self._problem, self.question)
+            error.evaluated = list(zip(solutions, returned, strict=True))  # type: ignore[attr-defined]
+            raise
 
     def _explain(self, error: Any, returned: list[Any]) -> None:
         self.cancel()

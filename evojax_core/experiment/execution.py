@@ -148,7 +148,7 @@ def _work(
             due = time.monotonic() + SAVE_SECONDS
 
     try:
-        unfinished = scheduler.run(watch)
+        unfinished = hosts.broken_off(tables) or scheduler.run(watch)
         return unfinished if cluster is None else cluster.finish(unfinished, watch)
     finally:
         bar.close()

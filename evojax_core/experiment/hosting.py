@@ -49,8 +49,8 @@ class Dialogue:
         self._go_on()
 
     def state(self) -> list[np.ndarray]:
-        """The run after its last whole generation."""
-        return self._program.unpacked([np.asarray(part) for part in self.whole])
+        """The run after its last whole generation, as a block of one lane."""
+        return [leaf[None] for leaf in self._program.unpacked(list(map(np.asarray, self.whole)))]
 
     def _take_up(self, step: Step, first: Question | None) -> None:
         self._step, self._given = step, list[Population]()

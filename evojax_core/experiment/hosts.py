@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from evojax_core.algorithms.population import Form
-from evojax_core.experiment.calling import Calls, answer_to, form_of
+from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.calling import Calls
 from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.hosting import Dialogue
 from evojax_core.experiment.readout import marks_in
@@ -36,27 +37,48 @@ class Hosts:
         self.forms: dict[str, Form] = {}
         # The calls that showed it, by the key of the cell whose first run they begin.
         self._made: dict[str, Calls] = {}
+        # The error or Ctrl-C that ended those calls, held until there is a result to go with it.
+        self._failure: BaseException | None = None
 
     def discover(self, tables: list[Table], checkpoint: Path | None) -> bool:
         """Learn the forms from first candidates. Says whether the tables assumed others.
 
         Their values are kept for the runs that they belong to, so no call is made only to probe.
         """
-        places = [(t, i, cell) for t in tables if t.on_host for i, cell in enumerate(t.shelf.cells)]
-        if places and checkpoint is not None:
+        firsts = _first_runs(tables)
+        if firsts and checkpoint is not None:
             self.forms |= stored_forms(checkpoint)
-        for table, index, cell in places:
+        for table, block, cell in firsts:
             if cell.facts.problem_key in self.forms:
                 continue
-            question = table.dialogue(table.block_of(index * table.runs)).question
-            if question is not None:
-                calls = self._made[cell.key] = Calls(cell.problem, question, self._executor)
-                form = form_of(cell.problem, calls.returned)
-                self.forms[cell.facts.problem_key] = form or cell.search.objective.form
+            question = table.dialogue(block).question
+            if question is None:
+                continue
+            calls = Calls(cell.problem, question, self._executor)
+            try:
+                self.forms[cell.facts.problem_key] = calls.form() or cell.search.objective.form
+            except (Exception, KeyboardInterrupt) as error:
+                calls.cancel()
+                self._failure = error
+                break
+            self._made[cell.key] = calls
         return any(
             self.forms.get(cell.facts.problem_key) not in (None, cell.search.objective.form)
-            for _, _, cell in places
+            for _, _, cell in firsts
         )
+
+    def broken_off(self, tables: list[Table]) -> Stop | None:
+        """If `discover` did not finish, keep the batches that it did, and pass on its failure."""
+        if self._failure is None:
+            return None
+        for table, block, cell in _first_runs(tables):
+            if cell.key in self._made:
+                dialogue = table.dialogue(block)
+                dialogue.answer(self._made[cell.key].answer(cell.search.objective.form))
+                table.put(block, dialogue.state())
+        if isinstance(self._failure, KeyboardInterrupt):
+            return Stop.INTERRUPTED
+        raise self._failure
 
     def advance(
         self, turns: list[tuple[Table, Block]], keep: Callable[[Table, Block, list[Any]], None]
@@ -78,13 +100,21 @@ class Hosts:
                 if not waiting:
                     return
                 for cell, dialogue, calls in waiting:
-                    form = cell.search.objective.form
-                    dialogue.answer(answer_to(calls.question, cell.problem, form, calls.returned))
+                    dialogue.answer(calls.answer(cell.search.objective.form))
         finally:
             for _, _, calls in waiting:
                 calls.cancel()
             for table, block, dialogue in talks:
-                keep(table, block, [leaf[None] for leaf in dialogue.state()])
+                keep(table, block, dialogue.state())
+
+
+def _first_runs(tables: list[Table]) -> list[tuple[Table, Block, Cell]]:
+    return [
+        (table, table.block_of(index * table.runs), cell)
+        for table in tables
+        if table.on_host
+        for index, cell in enumerate(table.shelf.cells)
+    ]
 
 
 def stored_forms(folder: Path) -> dict[str, Form]:
