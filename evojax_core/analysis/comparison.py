@@ -8,6 +8,7 @@ from scipy import stats
 
 from evojax_core.analysis.runtimes import quartiles
 from evojax_core.analysis.trials import Trials, by_family
+from evojax_core.settings.base import brief
 from evojax_core.settings.grouping import grouped
 
 
@@ -74,7 +75,7 @@ def by_settings(cells: list[Trials], names: list[str]) -> tuple[pd.DataFrame, st
         scores = {name: quartiles(v, higher_is_better=higher)[1] for name, v in finals.items()}
     rows = pd.DataFrame(
         {
-            **{name: _category(members[0].settings[name]) for name in names},
+            **{name: brief(members[0].settings[name]) for name in names},
             "": "",
             title: scores[algorithm],
         }
@@ -82,10 +83,6 @@ def by_settings(cells: list[Trials], names: list[str]) -> tuple[pd.DataFrame, st
     )
     down = names[1] if len(names) > 1 else ""
     return rows.pivot_table(title, down, names[0], "mean", sort=False, dropna=False), title
-
-
-def _category(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _losses(cells: list[Trials], evaluations: int | None) -> dict[str, dict[str, np.ndarray]]:

@@ -26,7 +26,8 @@ from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
 from evojax_core.settings.grouping import grouped
 
-_MOST_BYTES_TO_REPEAT = 1 << 16
+# A larger input is neither copied for each run nor sent again with each chunk.
+MOST_BYTES_TO_REPEAT = 1 << 16
 
 
 @dataclasses.dataclass(eq=False)
@@ -162,6 +163,6 @@ def _filler(like: jax.ShapeDtypeStruct) -> Any:
 def _worth_batching(values: tuple[Any, ...]) -> bool:
     """Whether a leaf's values differ from cell to cell, and are small."""
     first = values[0]
-    if is_key(first) or getattr(first, "nbytes", 0) > _MOST_BYTES_TO_REPEAT:
+    if is_key(first) or getattr(first, "nbytes", 0) > MOST_BYTES_TO_REPEAT:
         return False
     return any(value is not first and not np.array_equal(value, first) for value in values)

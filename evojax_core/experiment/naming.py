@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from evojax_core.experiment.facts import Facts
+from evojax_core.settings.base import brief
 
 
 def swept_settings(facts: list[Facts]) -> list[str]:
@@ -26,7 +27,7 @@ def algorithm_names(facts: list[Facts]) -> dict[str, str]:
         )
         endings = Counter(map(_last, swept))
         shown = [
-            f"{name if endings[_last(name)] > 1 else _last(name)}={_short(value)}"
+            f"{name if endings[_last(name)] > 1 else _last(name)}={brief(value)}"
             for name, value in cell.settings.items()
             if name in swept
         ]
@@ -40,10 +41,6 @@ def problem_names(facts: list[Facts]) -> dict[str, str]:
 
 def _last(name: str) -> str:
     return name.rpartition(".")[2]
-
-
-def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _numbered(names: dict[str, str]) -> dict[str, str]:

@@ -8,12 +8,10 @@ import numpy as np
 
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.cells import Cell
-from evojax_core.experiment.grouping import Group, Shelf
+from evojax_core.experiment.grouping import MOST_BYTES_TO_REPEAT, Group, Shelf
 from evojax_core.experiment.hosting import Dialogue
 from evojax_core.experiment.placement import Placement
 from evojax_core.experiment.programs import ChunkProgram, layout_of, program_of
-
-_MOST_BYTES_TO_RESEND = 1 << 16
 
 
 class Block(NamedTuple):
@@ -115,7 +113,7 @@ class Table:
             share = self.program(block.stage).shared
             self._shared = [
                 share(leaf)
-                if not own and (isinstance(leaf, jax.Array) or leaf.nbytes > _MOST_BYTES_TO_RESEND)
+                if not own and (isinstance(leaf, jax.Array) or leaf.nbytes > MOST_BYTES_TO_REPEAT)
                 else leaf
                 for leaf, own in zip(self.shelf.inputs, self.group.batched, strict=True)
             ]

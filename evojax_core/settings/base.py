@@ -53,3 +53,8 @@ def describe(value: Any) -> str:
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
     return repr(value)
+
+
+def brief(value: object) -> str:
+    """A plain setting as a name or a label shows it."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
