@@ -44,3 +44,14 @@ def test_a_large_offset_gives_no_false_success_even_in_float32():
     assert (errors < 3e-5).any(), "some run should be closer than float32 can show at -1000"
     assert ((result.stop_reason == "target") == (errors <= 1e-8)).all()
     assert (result.stop_reason == "evaluations").any()
+
+
+# The others are too rugged for differences.
+@pytest.mark.parametrize("function", sorted(set(range(1, 25)) - {16, 23}))
+def test_slopes_equal_cocoex_differences(function):
+    ours, theirs = evo.problems.bbob(function, 3), cocoex.BareProblem("bbob", function, 3, 1)
+    point = np.array([0.3, -1.2, 2.1])
+    expected = [(theirs(point + step) - theirs(point - step)) / 2e-7 for step in 1e-7 * np.eye(3)]
+    with jax.enable_x64():
+        slopes = jax.jit(jax.vmap(jax.grad(ours.evaluate)))(point[None])
+    np.testing.assert_allclose(slopes[0], expected, atol=1e-5 * np.abs(expected).max())

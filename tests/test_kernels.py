@@ -143,8 +143,11 @@ def test_polynomials_match_numpy():
     np.testing.assert_allclose(elementary.exp32(jnp.array(turns)), np.exp(exact), rtol=6e-7)
     positive = np.geomspace(1e-10, 1, 10_001, dtype=np.float32)
     np.testing.assert_allclose(
-        elementary.log32(jnp.array(positive)), np.log(positive.astype(float)), rtol=4e-7
+        elementary.logarithm(jnp.array(positive)), np.log(positive.astype(float)), rtol=4e-7
     )
+    wide = np.concatenate([np.geomspace(1e-307, 1e307, 10_001), np.linspace(0.5, 2, 10_001)])
+    with jax.enable_x64():
+        np.testing.assert_allclose(elementary.logarithm(jnp.array(wide)), np.log(wide), rtol=1e-15)
 
 
 @given(st.integers(0, 2**62), st.integers(0, 2**31 - 1))

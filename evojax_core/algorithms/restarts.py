@@ -13,7 +13,7 @@ from evojax_core.algorithms.wrapping import Nested
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length, rarely, take
 from evojax_core.kernels.costs import excess, worst
-from evojax_core.kernels.records import Module, record
+from evojax_core.kernels.records import record
 from evojax_core.settings import Number, choice, count, positive
 from evojax_core.spaces import Genomes, Space
 
@@ -46,7 +46,8 @@ class _Regimes:
     allowance: Array
 
 
-class Restarting(Module):
+@record
+class Restarting:
     inner: Any
     attempt: _Attempt
     regimes: _Regimes

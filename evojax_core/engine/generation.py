@@ -15,7 +15,7 @@ from evojax_core.engine.objective import Objective, Occasion
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length, rarely, select, take, with_tail
 from evojax_core.kernels.costs import is_valid
-from evojax_core.kernels.records import Module, record
+from evojax_core.kernels.records import record
 from evojax_core.kernels.threefry import as_key
 from evojax_core.operators.mutation import Multiscale
 from evojax_core.settings.schedules import at_time
@@ -45,7 +45,8 @@ class Run:
         return population
 
 
-class Search(Module):
+@record
+class Search:
     """An algorithm, fitted to an objective's space, at work on it."""
 
     algorithm: Algorithm

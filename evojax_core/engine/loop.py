@@ -12,11 +12,12 @@ from evojax_core.engine.generation import Run, Search
 from evojax_core.engine.history import Recorder
 from evojax_core.engine.stopping import Limits, Stop
 from evojax_core.kernels.control import if_any, rarely, select
-from evojax_core.kernels.records import Module
+from evojax_core.kernels.records import record
 from evojax_core.settings import Bundle
 
 
-class Job(Module):
+@record
+class Job:
     """Everything that a run needs besides its own state."""
 
     # The search without its objective's `data` and `chosen`, which follow.

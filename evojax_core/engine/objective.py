@@ -17,7 +17,7 @@ from evojax_core.kernels import random
 from evojax_core.kernels.control import length, take
 from evojax_core.kernels.costs import float_type, is_valid
 from evojax_core.kernels.pieces import map_rows
-from evojax_core.kernels.records import Module, record
+from evojax_core.kernels.records import record
 from evojax_core.operators.learning import Learner
 from evojax_core.spaces import Genomes, Space
 
@@ -65,7 +65,8 @@ class _Live:
         return self.problem.marks(self.problem.bound(*inputs)())
 
 
-class Objective(Module):
+@record
+class Objective:
     """Scores genomes.
 
     It can hold the programs of several problems on one kind of space, of which `chosen` picks

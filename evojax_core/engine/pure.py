@@ -13,7 +13,7 @@ from evojax_core.engine.initial import initial_context, initial_genomes
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.kernels.counting import Count
-from evojax_core.kernels.records import Module
+from evojax_core.kernels.records import record
 from evojax_core.kernels.threefry import key_words
 from evojax_core.settings import Bundle
 from evojax_core.settings.schedules import with_budget
@@ -28,7 +28,8 @@ class Scored(NamedTuple):
     violation: Array | None = None
 
 
-class State(Module):
+@record
+class State:
     """A run between two generations. It is a pytree of arrays."""
 
     run: Run

@@ -10,7 +10,7 @@ from jax import Array
 from evojax_core.engine.generation import Run, Search
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
-from evojax_core.kernels.records import Module
+from evojax_core.kernels.records import record
 
 MOST_GENERATIONS = 2**31 - 2
 
@@ -32,7 +32,8 @@ class Stop(enum.IntEnum):
     INFEASIBLE = 10
 
 
-class Limits(Module):
+@record
+class Limits:
     """The stopping rules as traced numbers. A rule that is off has a limit out of reach."""
 
     generations: Any

@@ -6,6 +6,7 @@ import numpy as np
 
 from evojax_core.engine.history import Recorder
 from evojax_core.experiment.cells import Cell
+from evojax_core.experiment.garbage import collector_paused
 from evojax_core.experiment.grouping import Group, make_groups
 from evojax_core.experiment.placement import Placement, local_devices, memory_of, place, too_large
 from evojax_core.experiment.programs import layout_of, program_of
@@ -16,6 +17,7 @@ from evojax_core.experiment.table import Table
 _SAFE_SHARE = 1 / 64
 
 
+@collector_paused()
 def make_tables(
     cells: list[Cell], recorder: Recorder, keys: np.ndarray, processes: int = 1
 ) -> list[Table]:
@@ -35,7 +37,9 @@ def make_tables(
                 Table(group, s, keys, Placement(devices[:1], 1, False, 0)) for s in group.shelves
             ]
             continue
-        runs = math.ceil(max(sizes[group]) / processes)
+        # Blocks suit the table that the median run is in, so that few lanes go empty.
+        usual = np.quantile(sizes[group], 0.5, weights=sizes[group], method="inverted_cdf")
+        runs = math.ceil(usual / processes)
         placement = _fitting(group, place(group.need, runs, len(group.shelves), devices))
         stays = may_stay and cell.search.algorithm.wanted_stage(memory) is None
         for shelf, size in zip(group.shelves, sizes[group], strict=True):

@@ -20,6 +20,7 @@ from evojax_core.engine.stopping import Limits
 from evojax_core.engine.tracing import Traced
 from evojax_core.experiment.budget import Budget, costs_within
 from evojax_core.experiment.facts import Facts, plain_value, settings_of
+from evojax_core.experiment.garbage import collector_paused
 from evojax_core.experiment.identity import (
     Identity,
     identify,
@@ -52,6 +53,7 @@ class Cell:
         return key_of(self.identity)
 
 
+@collector_paused()
 def make_cells(
     algorithms: Sequence[tuple[str | None, Algorithm]],
     problems: Sequence[Problem],

@@ -52,10 +52,12 @@ class Group:
         genome = bytes_in(run.books.best.genomes)
         bred = 0 if population.genomes is None else batch * genome
         programs = [shelf.cells[0].search.objective.variants[0].program for shelf in self.shelves]
+        evaluations = [batch * max(genome, program.widest) for program in programs]
         return Need(
             state=layout.bytes,
             largest=max(bred, *map(bytes_in, jax.tree.leaves(run))),
-            evaluation=batch * max(genome, *(program.widest for program in programs)),
+            evaluation=max(evaluations),
+            usual_evaluation=sum(evaluations) // len(evaluations),
             loops=algorithm.learning is not None or any(program.loops for program in programs),
         )
 

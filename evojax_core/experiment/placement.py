@@ -23,8 +23,10 @@ class Need(NamedTuple):
     # All that it keeps, and the largest array that it keeps or breeds.
     state: int
     largest: int
-    # The largest array of evaluating a whole generation, and whether that holds a loop.
+    # The largest array of evaluating a whole generation: on any problem, and on average.
     evaluation: int
+    usual_evaluation: int
+    # Whether evaluating holds a loop.
     loops: bool
 
 
@@ -87,7 +89,7 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     if is_large and 2 * runs <= len(devices):
         return Placement(devices, 1, True, piece_bytes)
 
-    evaluation = min(need.evaluation, piece_bytes)
+    evaluation = min(need.usual_evaluation if is_cpu else need.evaluation, piece_bytes)
     if is_cpu:
         most = min(_CPU_BLOCK_BYTES // max(need.largest, evaluation // 4), _CPU_MOST_LANES)
     else:

@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from evojax_core.engine.loop import Job, Progress, run_chunk
+from evojax_core.experiment.garbage import collector_paused
 from evojax_core.experiment.placement import Placement
 from evojax_core.kernels.pieces import DEVICES, traced_for
 from evojax_core.kernels.threefry import is_key, plain
@@ -167,6 +168,7 @@ class ChunkProgram:
     def _sharding(self, *, by_lane: bool) -> Any:
         return jax.NamedSharding(self._mesh, self._by_lane if by_lane else PartitionSpec())
 
+    @collector_paused()
     def _lower(self) -> None:
         structure, placement, layout = self._structure, self.placement, layout_of(self._structure)
         axes = structure.tree.unflatten([0 if varies else None for varies in self._batched])

@@ -1,5 +1,6 @@
 """Control over what XLA fuses, and branches that stay branches under `vmap`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
 T = TypeVar("T")
 Kernel = Callable[..., Array]
@@ -48,10 +49,29 @@ def by_rows(on_cpu: Kernel, elsewhere: Kernel, outline: Kernel | None = None) ->
         rows = primitive.bind(*(a.reshape(-1, *a.shape[2:]) for a in stacked))
         return rows.reshape(size, -1, *rows.shape[1:]), 0
 
+    def differentiate(arguments: Any, tangents: Any) -> Any:
+        return jax.jvp(elsewhere, list(arguments), list(map(ad.instantiate_zeros, tangents)))
+
     batching.primitive_batchers[primitive] = batch
+    ad.primitive_jvps[primitive] = differentiate
     mlir.register_lowering(primitive, mlir.lower_fun(elsewhere, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(on_cpu, multiple_results=False), "cpu")
     return primitive.bind
+
+
+def elementwise(function: Kernel) -> Kernel:
+    """`function` as one flat kernel on CPU, which vectorises whatever the shape and compiles once.
+
+    Fused into a sum over a short axis, it would run one element at a time.
+    """
+    kernel = by_rows(functools.partial(unfused, function), function, lambda first, *_: first)
+
+    @functools.wraps(function)
+    def on_any_shape(*arrays: Any) -> Array:
+        arrays = tuple(jnp.broadcast_arrays(*arrays))
+        return kernel(*(array.reshape(-1) for array in arrays)).reshape(arrays[0].shape)
+
+    return on_any_shape
 
 
 def computed(tree: T) -> T:

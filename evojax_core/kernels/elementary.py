@@ -3,14 +3,15 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 # The Taylor series of sin(pi t / 2) / t in t squared.
 _SERIES = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 # A least-squares fit of the same on [0, 1], which float32 cannot tell from it.
 _SHORT_FIT = [1.570796324, -0.6459638282, 0.07969020162, -0.004674551985, 0.0001518624596]
-_SQRT_HALF_BITS = 0x3F3504F3
 
 
 def quarter_sine(share: Array) -> Array:
@@ -31,13 +32,20 @@ def cosine(turns: Array) -> Array:
     return quarter_sine(1 - 4 * jnp.abs(turns - jnp.round(turns)))
 
 
-def log32(value: Array) -> Array:
-    """The logarithm of a positive, normal float32, with none of `jnp.log`'s special cases."""
-    bits = lax.bitcast_convert_type(value, jnp.int32) - _SQRT_HALF_BITS
-    mantissa = lax.bitcast_convert_type((bits & 0x7FFFFF) + _SQRT_HALF_BITS, jnp.float32)
+@jax.custom_jvp
+def logarithm(value: Array) -> Array:
+    """The logarithm of a positive, normal float, with none of `jnp.log`'s special cases."""
+    integer, digits = np.dtype(f"i{value.dtype.itemsize}"), np.finfo(value.dtype).nmant
+    root_half = np.asarray(math.sqrt(0.5), value.dtype).view(integer)
+    bits = lax.bitcast_convert_type(value, integer) - root_half
+    mantissa = lax.bitcast_convert_type((bits & (2**digits - 1)) + root_half, value.dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
-    artanh = ratio * _polynomial([1, 1 / 3, 1 / 5, 1 / 7], ratio * ratio)
-    return (bits >> 23).astype(jnp.float32) * math.log(2) + 2 * artanh
+    series = [1 / (2 * k + 1) for k in range(10 if value.dtype.itemsize == 8 else 4)]
+    artanh = ratio * _polynomial(series, ratio * ratio)
+    return (bits >> digits).astype(value.dtype) * math.log(2) + 2 * artanh
+
+
+logarithm.defjvps(lambda tangent, _, value: tangent / value)
 
 
 def exp32(value: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels import threefry
-from evojax_core.kernels.elementary import log32, quarter_sine
+from evojax_core.kernels.elementary import logarithm, quarter_sine
 from evojax_core.kernels.ordering import ranks
 from evojax_core.kernels.threefry import split
 
@@ -154,7 +154,7 @@ def _signed(value: Array, word: Array) -> Array:
 
 
 def _box_muller(first: Array, second: Array, lower: Array) -> Array:
-    radius = jnp.sqrt(-2 * log32(_open_unit(first)))
+    radius = jnp.sqrt(-2 * logarithm(_open_unit(first)))
     turn = unit(second)
     coordinate = radius * quarter_sine(jnp.where(lower, 1 - turn, turn))
     return _signed(coordinate, jnp.where(lower, second >> 1, second))

@@ -9,7 +9,7 @@ import jax
 T = TypeVar("T")
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(eqx.field,))
 def record(kind: type[T]) -> type[T]:
     """A frozen dataclass that is a pytree. It is far quicker to make than a `Module`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(kind))

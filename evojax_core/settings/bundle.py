@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from evojax_core.kernels.records import Module
+from evojax_core.kernels.records import record
 
 T = TypeVar("T")
 
@@ -36,7 +36,8 @@ class _Fixed:
         return isinstance(other, _Fixed) and self.identity == other.identity
 
 
-class Bundle(Module, Generic[T]):
+@record
+class Bundle(Generic[T]):
     """A pytree split into its arrays, which are traced, and everything else, which is static."""
 
     arrays: tuple[Any, ...]

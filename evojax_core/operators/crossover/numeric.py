@@ -8,7 +8,7 @@ from jax import Array
 
 from evojax_core.kernels import random
 from evojax_core.kernels.control import computed
-from evojax_core.kernels.elementary import exp32, log32
+from evojax_core.kernels.elementary import exp32, logarithm
 from evojax_core.operators.crossover.base import Crossover
 from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.settings import Number, number, probability
@@ -86,5 +86,5 @@ class SBX(_Spreading):
     def towards_mate(self, level: Array) -> Array:
         inner = level < 0.5
         tail = jnp.maximum(2 * jnp.where(inner, level, 1 - level), 2.0**-24)
-        exponent = log32(tail) * (1 / (jnp.float32(self.eta) + 1))
+        exponent = logarithm(tail) * (1 / (jnp.float32(self.eta) + 1))
         return computed((1 - exp32(jnp.where(inner, exponent, -exponent))) / 2)

@@ -9,7 +9,7 @@ from jax import Array
 
 from evojax_core.kernels import random
 from evojax_core.kernels.control import computed
-from evojax_core.kernels.elementary import exp32, log32
+from evojax_core.kernels.elementary import exp32, logarithm
 from evojax_core.operators.mutation.base import Mutation, gene_rate
 from evojax_core.settings import Number, number, probability
 from evojax_core.spaces import Genomes, Integer, Numeric
@@ -99,7 +99,7 @@ class Polynomial(_Stepping):
     def draw(self, key: Array, shape: tuple[int, int], space: Numeric) -> Array:
         level = 2 * random.uniform(key, shape) - 1
         tail = jnp.maximum(1 - jnp.abs(level), 2.0**-24)
-        length = 1 - exp32(log32(tail) * (1 / (jnp.float32(self.eta) + 1)))
+        length = 1 - exp32(logarithm(tail) * (1 / (jnp.float32(self.eta) + 1)))
         return computed(4 * jnp.sign(level) * length).astype(space.step_dtype) * space.spread
 
     def share_of_genes(self, space: Numeric) -> Number:

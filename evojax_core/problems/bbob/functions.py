@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.kernels.elementary import sine
+from evojax_core.kernels.control import elementwise
+from evojax_core.kernels.elementary import logarithm, sine
 
 _TURN = 2 * math.pi
 
@@ -34,9 +35,10 @@ def _times(matrix: Array, z: Array) -> Array:
 
 
 def _log_size(z: Array) -> Array:
-    return jnp.log(jnp.maximum(jnp.abs(z), np.finfo(z.dtype).tiny))
+    return logarithm(jnp.maximum(jnp.abs(z), np.finfo(z.dtype).tiny))
 
 
+@elementwise
 def _oscillated(z: Array) -> Array:
     """T_osz."""
     turns, positive = _log_size(z) / _TURN, z > 0
@@ -46,10 +48,26 @@ def _oscillated(z: Array) -> Array:
     return z * jnp.exp(0.049 * ripples)
 
 
+@elementwise
+def _bent(z: Array, slopes: Array) -> Array:
+    # The root of 0 would make the gradient NaN.
+    root = jnp.sqrt(jnp.maximum(z, np.finfo(z.dtype).tiny))
+    return z * jnp.exp(slopes * root * _log_size(z))
+
+
 def _skewed(z: Array, strength: float) -> Array:
     """T_asy."""
-    slopes = np.linspace(0, strength, len(z), dtype=z.dtype)
-    return z * jnp.exp(slopes * jnp.sqrt(jnp.maximum(z, 0)) * _log_size(z))
+    return _bent(z, np.linspace(0, strength, len(z), dtype=z.dtype))
+
+
+@elementwise
+def _power(z: Array, exponents: Array) -> Array:
+    return jnp.exp(exponents * _log_size(z))
+
+
+@elementwise
+def _squared_sine(turns: Array) -> Array:
+    return sine(turns) ** 2
 
 
 def _penalty(x: Array, bound: float = 5) -> Array:
@@ -58,7 +76,7 @@ def _penalty(x: Array, bound: float = 5) -> Array:
 
 def _ripples(z: Array) -> Array:
     """10 (1 - cos 2πz)."""
-    return 20 * sine(z / 2) ** 2
+    return 20 * _squared_sine(z / 2)
 
 
 def _rastrigin(z: Array) -> Array:
@@ -140,7 +158,7 @@ def sharp_ridge(x: Array, best: Array, matrix: Array) -> Array:
 
 def different_powers(x: Array, best: Array, outer: Array) -> Array:
     powers = np.linspace(2, 6, len(x), dtype=x.dtype)
-    return jnp.sqrt(jnp.exp(powers * _log_size(_times(outer, x - best))).sum())
+    return jnp.sqrt(_power(_times(outer, x - best), powers).sum())
 
 
 def rastrigin(x: Array, best: Array, outer: Array, matrix: Array) -> Array:
@@ -150,15 +168,15 @@ def rastrigin(x: Array, best: Array, outer: Array, matrix: Array) -> Array:
 def weierstrass(x: Array, best: Array, outer: Array, matrix: Array) -> Array:
     z = _times(matrix, _oscillated(_times(outer, x - best)))
     # As 3^k is odd, cos(2π 3^k (z + 1/2)) - cos(π 3^k) is 2 sin²(π 3^k z).
-    k = np.arange(12, dtype=x.dtype)[:, None]
-    waves = (0.5**k * 2 * sine(3**k * z / 2) ** 2).sum() / len(x)
+    k = np.arange(12, dtype=x.dtype)
+    waves = _times(2 * 0.5**k, sine(3 ** k[:, None] * z / 2) ** 2).mean()
     return 10 * waves**3 + 10 / len(x) * _penalty(x)
 
 
 def schaffers(x: Array, best: Array, outer: Array, inner: Array) -> Array:
     z = _times(inner, _skewed(_times(outer, x - best), 0.5))
     squares = z[:-1] ** 2 + z[1:] ** 2
-    waves = sine(50 / _TURN * jnp.exp(0.1 * _log_size(squares))) ** 2
+    waves = _squared_sine(50 / _TURN * _power(squares, x.dtype.type(0.1)))
     return (jnp.sqrt(jnp.sqrt(squares)) * (1 + waves)).mean() ** 2 + 10 * _penalty(x)
 
 
@@ -184,7 +202,7 @@ def gallagher(x: Array, best: Array, turn: Array, centres: Array, widths: Array)
 def katsuura(x: Array, best: Array, matrix: Array) -> Array:
     n, scales = len(x), 2 ** np.arange(1, 33, dtype=x.dtype)
     scaled = _times(matrix, x - best)[:, None] * scales
-    teeth = (jnp.abs(scaled - jnp.floor(scaled + 0.5)) / scales).sum(axis=1)
+    teeth = _times(jnp.abs(scaled - jnp.floor(scaled + 0.5)), 1 / scales)
     logarithm = 10 / n**1.2 * jnp.log1p(np.arange(1, n + 1, dtype=x.dtype) * teeth).sum()
     return 10 / n**2 * jnp.expm1(logarithm) + _penalty(x)
 
