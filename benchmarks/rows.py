@@ -155,7 +155,7 @@ ROWS = [
     Row(
         "cartpole",
         "CartPole, time to solve",
-        (10, 256, 114),
+        (30, 256, 114),
         _networks("cartpole"),
         2,
         1,

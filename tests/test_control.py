@@ -113,6 +113,26 @@ def test_a_brax_pendulum_learns_to_stand():
     assert result.best.value == 60
 
 
+@jax.numpy_dtype_promotion("standard")
+def test_the_brax_hopper_needs_no_setting(key):
+    needs("brax.envs")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        problem = problems.brax("hopper")
+        policy = problem.space.decode(problem.space.start)
+        assert jax.eval_shape(lambda key: problem.evaluate(policy, key=key), key).shape == ()
+    assert policy.limits.low.shape == (3,)
+
+
+def test_a_step_may_write_into_its_state():
+    def step(key, state, action):
+        state["paid"] = 2.0
+        return jnp.zeros(1), state, state["paid"], False
+
+    problem = problems.rollout(lambda key: (jnp.zeros(1), {"paid": 0.0}), step, 2, steps=3)
+    assert problem.evaluate(problem.space.decode(problem.space.start)) == 6
+
+
 def test_errors_say_what_to_do(key, monkeypatch):
     with pytest.raises(ValueError, match=r"needs 2 outputs.*gives \(3,\).*last layer"):
         problems.rollout(cue, delay, 2, eqx.nn.Linear(1, 3, key=key))

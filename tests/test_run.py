@@ -212,6 +212,19 @@ def test_noise_is_reported_from_a_fresh_counted_draw():
     assert (result.evaluations == 31 * 32).all()
 
 
+def test_a_held_out_count_averages_fresh_draws_that_are_not_counted():
+    def noisy(x, key):
+        return 3 - (x * x).sum() + jax.random.normal(key)
+
+    problem = evo.Problem(noisy, SPHERE.space, maximize=True, noise="shared", held_out=25)
+    result = evo.run(SMALL, problem, generations=2, runs=2000)
+    luck = result.best.held_out - 3 + (result.best.solution**2).sum(axis=1)
+    assert (luck.mean(), luck.std()) == pytest.approx((0, 1 / 5), abs=0.015)
+    assert (result.evaluations == 2 * 31).all()
+    with pytest.raises(TypeError, match="under noise a count"):
+        evo.Problem(noisy, SPHERE.space, held_out=25)
+
+
 def test_shared_noise_is_one_draw_a_generation():
     problem = evo.Problem(lambda x, key: jax.random.normal(key), SPHERE.space, noise="shared")
     result = evo.run(SMALL, problem, generations=4)

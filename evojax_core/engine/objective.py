@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from evojax_core.algorithms.population import Form, Implicit, Population
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.tracing import Traced, trace
+from evojax_core.engine.tracing import Program, Traced, trace
 from evojax_core.kernels import random
 from evojax_core.kernels.control import length, take
 from evojax_core.kernels.costs import float_type, is_valid
@@ -58,8 +58,8 @@ class Question:
 class _Live:
     """A program that traces its function where it is used, as a user's shard_map needs."""
 
-    def __init__(self, problem: Problem, widest: int) -> None:
-        self.problem, self.widest = problem, widest
+    def __init__(self, problem: Problem, traced: Program) -> None:
+        self.problem, self.widest, self.repeated = problem, traced.widest, traced.repeated
 
     def __call__(self, data: list[Any], *inputs: Any) -> Population:
         return self.problem.marks(self.problem.bound(*inputs)())
@@ -104,7 +104,7 @@ class Objective:
             program, data = trace(problem, {} if traced is None else traced)
             variant, form = Variant(program, tuple(range(len(data)))), program.form
         if live:
-            variant, data = Variant(_Live(problem, variant.program.widest), ()), []
+            variant, data = Variant(_Live(problem, variant.program), ()), []
         return Objective(
             problem.space,
             tuple(data),
@@ -144,8 +144,8 @@ class Objective:
             marks = functools.partial(self._marks, variant, occasion)
             if is_implicit:
                 return candidates.map(self.space, lambda x, row: marks(x, take(keys, row)))
-            rows, widest = (candidates, keys), variant.program.widest
-            return map_rows(lambda row: marks(self._argument(row[0]), row[1]), rows, widest)
+            rows, sizes = (candidates, keys), (variant.program.widest, variant.program.repeated)
+            return map_rows(lambda row: marks(self._argument(row[0]), row[1]), rows, *sizes)
 
         return self._by_variant(evaluate).holding(None if is_implicit else candidates)
 

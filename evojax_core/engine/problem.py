@@ -15,7 +15,7 @@ from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, NeedsVector
 from evojax_core.engine.scores import marks_of, values_of
 from evojax_core.kernels.records import Module
-from evojax_core.settings import Bundle
+from evojax_core.settings import Bundle, whole_number
 from evojax_core.settings.base import describe
 from evojax_core.spaces import Space
 from evojax_core.spaces.joined import Joined
@@ -44,6 +44,7 @@ class Problem(Module):
         slack: How far from 0 an equality constraint may be and still be met.
         held_out: A function of one solution, and of `key=` under noise, that the search never
             sees. Results give its value on their best solution, and do not count that call.
+            Under noise it may be a count instead, for the mean of that many fresh calls of `fn`.
         offset: A constant added to `fn` in float64 on the host, so that it costs no precision.
         x64: Whether `fn` needs JAX's 64-bit types. A float64 space implies it.
         encoded: Pass `fn` the genome itself, such as the packed uint32 words of `Bits`.
@@ -62,6 +63,8 @@ class Problem(Module):
     front: Any
     reference: Any
     _held_out: Bundle[Callable[..., Any] | None]
+    # How many evaluations the held-out score averages: of that function, or else of `fn`.
+    held_out_draws: int = eqx.field(static=True)
     slack: float = eqx.field(static=True)
     maximize: bool | tuple[bool, ...] = eqx.field(static=True)
     host: bool = eqx.field(static=True)
@@ -90,7 +93,7 @@ class Problem(Module):
         front: Any = None,
         reference: Any = None,
         slack: float = USUAL_SLACK,
-        held_out: Callable[..., Any] | None = None,
+        held_out: Callable[..., Any] | int | None = None,
         offset: float | None = None,
         x64: bool = False,
         encoded: bool = False,
@@ -112,12 +115,20 @@ class Problem(Module):
             raise TypeError(f"maximize must be True, False or a list of them, not {maximize!r}.")
         if not 0 <= slack < np.inf:
             raise ValueError(f"slack must be 0 or more, not {slack}.")
-        if held_out is not None and (host or not callable(held_out)):
-            raise TypeError("held_out must be a function of one solution, on a problem in JAX.")
+        if held_out is not None and (host or not (callable(held_out) or noise)):
+            raise TypeError(
+                "held_out must be a function of one solution, or under noise a count, on a "
+                "problem in JAX."
+            )
+        if held_out is None or callable(held_out):
+            self._held_out, self.held_out_draws = Bundle.of(held_out), int(held_out is not None)
+        else:
+            self._held_out = Bundle.of(None)
+            self.held_out_draws = whole_number(held_out, "held_out, unless it is a function,", 0)
         self.maximize = tuple(map(bool, directions)) if directions[1:] else bool(directions[0])
         self.front = None if front is None else np.array(front, np.float64, ndmin=2)
         self.reference = None if reference is None else np.array(reference, np.float64, ndmin=1)
-        self.slack, self._held_out = float(slack), Bundle.of(held_out)
+        self.slack = float(slack)
         self.space, self.call = space, Bundle.of((fn, tuple(args)))
         self.optimum = None if optimum is None else float(optimum)
         self.optimal_solution = optimal_solution
@@ -143,7 +154,7 @@ class Problem(Module):
 
     @property
     def held_out(self) -> "Problem | None":
-        """The held-out score as a problem of its own."""
+        """The held-out function as a problem of its own."""
         fn = self._held_out.open()
         return None if fn is None else Problem(fn, self.space, noise=self.noise, x64=self.x64)
 

@@ -43,10 +43,12 @@ class Program:
         return largest_array(self._jaxpr)
 
     @functools.cached_property
-    def loops(self) -> bool:
-        """Whether it holds a loop, and so may be costly however small its arrays are."""
+    def repeated(self) -> int:
+        """The bytes in the largest array that it makes inside a loop, or 0 if it has none."""
         inner = (jaxpr for jaxpr in contents(self._jaxpr) if isinstance(jaxpr, core.Jaxpr))
-        return any(e.primitive.name in ("while", "scan") for jaxpr in inner for e in jaxpr.eqns)
+        loops = (e for jaxpr in inner for e in jaxpr.eqns if e.primitive.name in ("while", "scan"))
+        bodies = (loop.params.get("body_jaxpr") or loop.params["jaxpr"] for loop in loops)
+        return max((largest_array(body.jaxpr) for body in bodies), default=0)
 
     @functools.cached_property
     def _identity(self) -> tuple[str, str]:

@@ -46,7 +46,8 @@ class Cell:
     facts: Facts
     identity: Identity
     surroundings: str
-    held_out: Objective | None
+    # What gives the held-out score, if the problem has one.
+    held_out: Objective
 
     @functools.cached_property
     def key(self) -> str:
@@ -119,7 +120,7 @@ def _cells_of(
     shared = identity | rules | identify(genomes, "initial") | identify(np.array(errors), "errors")
 
     context = initial_context(initial, problem.space)
-    held_out = None if (held := problem.held_out) is None else Objective.of(held)
+    held_out = objective if (held := problem.held_out) is None else Objective.of(held)
     reference, front = (
         None if x is None else x.tolist() for x in (problem.reference, problem.front)
     )
@@ -147,13 +148,8 @@ def _cells_of(
             reference=reference,
             front=front,
         )
-        seeds, judging = genomes, held_out
-        scoring: Any = objective
-        if own is not problem:
-            seeds = initial_genomes(initial, own.space)
-            scoring, judging = (
-                x and dataclasses.replace(x, space=own.space) for x in (objective, held_out)
-            )
+        seeds = genomes if own is problem else initial_genomes(initial, own.space)
+        scoring, judging = (dataclasses.replace(x, space=own.space) for x in (objective, held_out))
         search = Search(fitted, scoring, seeds, milestones, context)
         return Cell(
             own,

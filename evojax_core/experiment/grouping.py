@@ -58,7 +58,8 @@ class Group:
             largest=max(bred, *map(bytes_in, jax.tree.leaves(run))),
             evaluation=max(evaluations),
             usual_evaluation=sum(evaluations) // len(evaluations),
-            loops=algorithm.learning is not None or any(program.loops for program in programs),
+            repeated=batch * max(program.repeated for program in programs),
+            learns=algorithm.learning is not None,
         )
 
 

@@ -1,5 +1,6 @@
 """A problem's held-out score, of each run's best solution."""
 
+import functools
 from typing import Any
 
 import jax
@@ -17,15 +18,24 @@ from evojax_core.kernels.threefry import as_key
 _STREAM = np.uint32(2**32 - 1)
 
 
-def held_out_values(objective: Objective, runs: Run) -> np.ndarray:
-    return np.asarray(_values(objective, (runs.key, runs.books.best.genomes, runs.context)))
+def held_out_values(objective: Objective, draws: int, runs: Run) -> np.ndarray:
+    """For each run, the mean of `draws` evaluations with fresh keys."""
+    rows = runs.key, runs.books.best.genomes, runs.books.generation, runs.context
+    return np.asarray(_values(objective, draws, rows))
 
 
-@jax.jit
-def _values(objective: Objective, rows: Any) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=1)
+def _values(objective: Objective, draws: int, rows: Any) -> jax.Array:
+    widest = objective.variants[0].program.widest
+
     def one(row: Any) -> jax.Array:
-        key, genome, context = row
-        occasion = Occasion(random.split(as_key(key), 1, _STREAM)[0], jnp.int32(1), 0, context)
-        return objective.values(objective.scored(take(genome, None), jnp.int32(1), occasion))[0]
+        key, genome, generation, context = row
 
-    return map_rows(one, rows, objective.variants[0].program.widest)
+        def drawn(key: jax.Array) -> jax.Array:
+            occasion = Occasion(key, generation, 0, context)
+            return objective.values(objective.scored(take(genome, None), jnp.int32(1), occasion))[0]
+
+        values = map_rows(drawn, random.split(as_key(key), draws, _STREAM), widest)
+        return values[0] if draws == 1 else values.astype(float).mean(axis=0)
+
+    return map_rows(one, rows, draws * widest)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from evojax_core.kernels.pieces import Room
+from evojax_core.kernels.pieces import CPU_LOOP_BYTES, Room
 
 # A CPU block's largest array should stay in a core's own cache, with room for a few like it.
 _CPU_BLOCK_BYTES = 1 << 18
@@ -26,8 +26,9 @@ class Need(NamedTuple):
     # The largest array of evaluating a whole generation: on any problem, and on average.
     evaluation: int
     usual_evaluation: int
-    # Whether evaluating holds a loop.
-    loops: bool
+    # The largest array within a loop of that evaluation, and whether candidates learn.
+    repeated: int
+    learns: bool
 
 
 class Placement(NamedTuple):
@@ -85,13 +86,16 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     if need.state > memory:
         raise too_large("One run", need.state, memory)
     piece_bytes = int(min(Room.on(devices[0].platform).piece_bytes, memory / (2 * _LIVE_ARRAYS)))
-    is_large = need.loops or need.evaluation >= _LEAST_BYTES_TO_SHARE
+    is_large = need.learns or need.repeated or need.evaluation >= _LEAST_BYTES_TO_SHARE
     if is_large and 2 * runs <= len(devices):
         return Placement(devices, 1, True, piece_bytes)
 
     evaluation = min(need.usual_evaluation if is_cpu else need.evaluation, piece_bytes)
     if is_cpu:
-        most = min(_CPU_BLOCK_BYTES // max(need.largest, evaluation // 4), _CPU_MOST_LANES)
+        by_evaluation = 4 * _CPU_BLOCK_BYTES // evaluation
+        if need.repeated:
+            by_evaluation = min(8 * CPU_LOOP_BYTES // need.repeated, piece_bytes // evaluation)
+        most = min(_CPU_BLOCK_BYTES // need.largest, by_evaluation, _CPU_MOST_LANES)
     else:
         most = int(
             min(memory / (_LIVE_ARRAYS * max(need.largest, evaluation) + 3 * need.state), runs)

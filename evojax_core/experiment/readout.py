@@ -32,7 +32,7 @@ def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
     cell = table.shelf.cells[cell_index]
     run, records, mean, verdict = jax.tree.map(lambda column: column[rows], progress)
     algorithm, space = cell.search.algorithm, cell.problem.space
-    books, population = run.books, run.population(algorithm)
+    books, population, draws = run.books, run.population(algorithm), cell.problem.held_out_draws
     records = records.view(table.layout.record_type)[..., 0]
 
     def present(genomes: Any) -> Any:
@@ -43,7 +43,7 @@ def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
             "best details": None if books.best.details is None else vars(books.best.details),
             "details": None if population.details is None else vars(population.details),
             "niches": algorithm.niches(run.memory),
-            "held out": cell.held_out and held_out_values(cell.held_out, run),
+            "held out": held_out_values(cell.held_out, draws, run) if draws else None,
         }
         return {
             "best solution": present(books.best.genomes),

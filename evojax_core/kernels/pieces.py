@@ -20,6 +20,10 @@ DEVICES = "devices"
 
 _CPU_PIECE_BYTES = 1 << 23
 _ACCELERATOR_PIECE_BYTES = 1 << 30
+# On CPU a loop's arrays should stay in the first cache, yet be long enough to pay for each call of
+# a kernel. Smaller pieces also end sooner, since each waits for its slowest row.
+CPU_LOOP_BYTES = 1 << 14
+_LEAST_LOOP_ROWS = 64
 # A batch size that no array of a user's is likely to have as a factor.
 _MARKED_ROWS = 7919
 
@@ -54,14 +58,22 @@ def room() -> Room:
     return _room.get() or Room.on(jax.default_backend())
 
 
-def map_rows(function: Callable[[Any], T], rows: Any, widest: int | None = None) -> T:
-    """`vmap(function)(rows)`. `widest` bounds the bytes of any array that one row makes."""
-    count, (piece_bytes, devices, _) = length(rows), room()
+def map_rows(
+    function: Callable[[Any], T], rows: Any, widest: int | None = None, repeated: int = 0
+) -> T:
+    """`vmap(function)(rows)`.
+
+    `widest` bounds the bytes of any array that one row makes, and `repeated` those within a loop.
+    """
+    count, (piece_bytes, devices, platform) = length(rows), room()
     if widest is None or count * widest > piece_bytes:
         widest = row_bytes(function, take(rows, 0))
-    if devices == 1 and count * widest <= piece_bytes:
+    most = _rows_in_piece(widest)
+    if repeated and platform == "cpu":
+        most = min(most, max(CPU_LOOP_BYTES // repeated, _LEAST_LOOP_ROWS))
+    if devices == 1 and count <= most:
         return jax.vmap(function)(rows)
-    indices, _ = _pieces(count, widest)
+    indices, _ = _pieces(count, most)
     results = lax.map(lambda piece: jax.vmap(function)(take(rows, piece)), indices)
 
     def joined(leaf: Array) -> Array:
@@ -73,7 +85,7 @@ def map_rows(function: Callable[[Any], T], rows: Any, widest: int | None = None)
 
 def sum_pieces(function: Callable[[Array, Array], T], count: int, widest: int) -> T:
     """The sum of `function(indices, present)` over pieces that hold each index once."""
-    indices, present = _pieces(count, widest)
+    indices, present = _pieces(count, _rows_in_piece(widest))
     if len(indices) == 1:
         total = function(indices[0], present[0])
     else:
@@ -118,11 +130,15 @@ def contents(jaxpr: Any) -> Iterator[Any]:
                 yield from contents(inner)
 
 
-def _pieces(count: int, widest: int) -> tuple[Array, Array]:
+def _rows_in_piece(widest: int) -> int:
+    return max(room().piece_bytes // max(widest, 1), 1)
+
+
+def _pieces(count: int, most: int) -> tuple[Array, Array]:
     """This device's indices, a piece a row, and which of them are not padding."""
-    piece_bytes, devices, _ = room()
+    devices = room().devices
     share = math.ceil(count / devices)
-    pieces = math.ceil(share / max(piece_bytes // widest, 1))
+    pieces = math.ceil(share / most)
     indices = jnp.arange(pieces * math.ceil(share / pieces), dtype=jnp.int32).reshape(pieces, -1)
     if devices > 1:
         indices += indices.size * lax.axis_index(DEVICES)

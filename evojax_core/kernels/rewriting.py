@@ -104,13 +104,16 @@ def _unrolling(equation: Any, inputs: list[_Value]) -> list[_Value]:
         or not 0 < left.shape[contracted[0][0]] <= _MOST_TERMS
     ):
         return _unchanged(equation, inputs)
+    product = _by_terms(left, right, (contracted[0][0], contracted[1][0]))
+    return _varying([product.astype(equation.outvars[0].aval.dtype)])
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _by_terms(left: Array, right: Array, axes: tuple[int, int]) -> Array:
     left, right = (computed(x) if x.ndim == 1 else x for x in (left, right))
-    pairs = zip(
-        *(jnp.moveaxis(x, axes[0], 0) for x, axes in zip((left, right), contracted, strict=True)),
-        strict=True,
-    )
+    pairs = zip(jnp.moveaxis(left, axes[0], 0), jnp.moveaxis(right, axes[1], 0), strict=True)
     terms = [a.reshape(a.shape + (1,) * b.ndim) * b for a, b in pairs]
-    return _varying([sum(terms[1:], terms[0]).astype(equation.outvars[0].aval.dtype)])
+    return sum(terms[1:], terms[0])
 
 
 def _splitting(equation: Any, inputs: list[_Value]) -> list[_Value]:

@@ -1,6 +1,5 @@
 """A policy's return over episodes of any environment that is a pair of pure functions."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -34,12 +33,14 @@ class Statistics(Unevolved):
     mean: Any
     variance: Any
 
+    @jax.jit
     def normalised(self, observation: Array) -> Array:
         # What has never varied is left at its own scale.
         varies = self.variance > (1e-6 * self.mean) ** 2
         unit = lax.rsqrt(jnp.where(varies, self.variance, 1))
         return jnp.clip((observation - self.mean) * unit, -_FURTHEST, _FURTHEST)
 
+    @jax.jit
     def pooled(self) -> "Statistics":
         """Those along the first axis, taken together. No digits are lost to a large mean."""
         total, weighs = self.count.sum(), self.count > 0
@@ -150,6 +151,7 @@ def rollout(
         model: An Equinox or Flax model from one observation to a number for each action. By
             default a network with one hidden layer of 16.
         steps: The longest that an episode may be.
+        held_out_episodes: How many are fresh at the end, rounded up to a multiple of `episodes`.
         normalize: Whether observations are scaled by the running mean and variance of all so far.
         memory: The first state of a recurrent model, which is then called as
             `model(observation, memory)` and returns `(output, memory)`.
@@ -163,14 +165,10 @@ def rollout(
         raise TypeError(f"reset must return (observation, state), the first an array, not {first}.")
     observation = np.zeros(first[0].shape, np.float32)
     policy = _policy(observation, actions, model, apply, memory, normalize, name)
-    play = functools.partial(_play, reset, step, steps)
 
     def score(policy: Policy, memory: Any, key: Array) -> Score:
-        returns, seen = play(policy, memory, key, episodes)
+        returns, seen = _play(reset, step, steps, policy, memory, key, episodes)
         return Score(returns, aux=seen)
-
-    def held_out(policy: Policy, key: Array) -> Array:
-        return play(policy, memory, key, held_out_episodes)[0]
 
     return Problem(
         score,
@@ -178,7 +176,7 @@ def rollout(
         maximize=True,
         args=(memory,),
         noise="shared",
-        held_out=held_out if held_out_episodes else None,
+        held_out=math.ceil(held_out_episodes / episodes),
         name=name,
     )
 
@@ -242,7 +240,9 @@ def _play(
             seen = jax.tree.map(jnp.add, seen, more)
         acted = with_small_products_unrolled(lambda: policy(world["observation"], world["memory"]))
         action, remembered = (acted, None) if memory is None else acted
-        observation, state, reward, done = step(key, world["state"], action)
+        # A copy, since Brax's steps write into the dicts of the state that they are given.
+        state = jax.tree.map(lambda leaf: leaf, world["state"])
+        observation, state, reward, done = step(key, state, action)
         gain = jnp.where(live, jnp.asarray(reward, jnp.float32).reshape(()), 0)
         new = {"observation": observation, "state": state, "memory": remembered}
         return episode | {
@@ -270,6 +270,7 @@ def _play(
     return batch["return"].mean(), seen
 
 
+@jax.jit
 def _summarised(first: Array, seen: dict[str, Array]) -> Statistics:
     shift = seen["sums"] / seen["count"]
     return Statistics(

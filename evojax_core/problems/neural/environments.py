@@ -1,9 +1,13 @@
-"""Environments from gymnax and Brax, as `rollout` problems."""
+"""Environments from gymnax and Brax, as `rollout` problems.
+
+Their functions read nothing that a user can change, so they are jitted, and traced only once.
+"""
 
 import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -38,7 +42,7 @@ def gymnax(
         return environment.step_env(key, state, action, settings)[:4]
 
     usual = {"steps": settings.max_steps_in_episode, "name": name}
-    return rollout(reset, step, actions, model, **(usual | options))
+    return rollout(jax.jit(reset), jax.jit(step), actions, model, **(usual | options))
 
 
 def brax(name: str, model: Any = None, *, backend: str = "positional", **options: Any) -> Problem:
@@ -57,7 +61,7 @@ def brax(name: str, model: Any = None, *, backend: str = "positional", **options
 
     actions = Real(-1, 1, environment.action_size, dtype="float32")
     usual: dict[str, Any] = {"episodes": 1, "name": name}
-    return rollout(reset, step, actions, model, **(usual | options))
+    return rollout(jax.jit(reset), jax.jit(step), actions, model, **(usual | options))
 
 
 def _check_name(name: str, known: Iterable[str]) -> None:
