@@ -15,11 +15,10 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
-from jax.extend import core
 
 from evojax_core.algorithms.population import Form, Population
 from evojax_core.engine.problem import Problem
-from evojax_core.kernels.pieces import contents, largest_array
+from evojax_core.kernels import jaxprs
 from evojax_core.kernels.threefry import as_key, plain
 from evojax_core.settings import Bundle
 
@@ -40,20 +39,16 @@ class Program:
     @functools.cached_property
     def widest(self) -> int:
         """The bytes in the largest array that one evaluation makes."""
-        return largest_array(self._jaxpr)
+        return jaxprs.largest_array(self._jaxpr)
 
     @functools.cached_property
     def repeated(self) -> int:
         """The bytes in the largest array that it makes inside a loop, or 0 if it has none."""
-        inner = (jaxpr for jaxpr in contents(self._jaxpr) if isinstance(jaxpr, core.Jaxpr))
-        loops = (e for jaxpr in inner for e in jaxpr.eqns if e.primitive.name in ("while", "scan"))
-        bodies = (loop.params.get("body_jaxpr") or loop.params["jaxpr"] for loop in loops)
-        return max((largest_array(body.jaxpr) for body in bodies), default=0)
+        return jaxprs.largest_in_loop(self._jaxpr)
 
     @functools.cached_property
     def _identity(self) -> tuple[str, str]:
-        arrays = [item for item in contents(self._jaxpr) if not isinstance(item, core.Jaxpr)]
-        return str(self._jaxpr), digest(*arrays)
+        return jaxprs.text_of(self._jaxpr), digest(*jaxprs.constants(self._jaxpr))
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend import core
 
 from evojax_core.kernels.control import length, take
+from evojax_core.kernels.jaxprs import largest_array
 
 T = TypeVar("T")
 
@@ -102,32 +102,6 @@ def row_bytes(function: Callable[[Any], Any], row: Any) -> int:
     """The most bytes that each further row adds to any array of `vmap(function)`."""
     rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_MARKED_ROWS, *x.shape), x.dtype), row)
     return max(largest_array(jax.make_jaxpr(jax.vmap(function))(rows).jaxpr) // _MARKED_ROWS, 1)
-
-
-def largest_array(jaxpr: Any) -> int:
-    """The bytes in the largest array that a jaxpr makes."""
-    avals: list[Any] = [
-        variable.aval
-        for inner in contents(jaxpr)
-        if isinstance(inner, core.Jaxpr)
-        for equation in inner.eqns
-        for variable in equation.outvars
-    ]
-    return max((a.size * a.dtype.itemsize for a in avals if hasattr(a, "dtype")), default=0)
-
-
-def contents(jaxpr: Any) -> Iterator[Any]:
-    """A jaxpr, and every jaxpr and constant within. Printing leaves out the values of arrays."""
-    yield jaxpr
-    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    yield from (atom.val for atom in atoms if isinstance(atom, core.Literal))
-    for equation in jaxpr.eqns:
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if isinstance(inner, core.ClosedJaxpr):
-                yield from inner.consts
-                yield from contents(inner.jaxpr)
-            elif isinstance(inner, core.Jaxpr):
-                yield from contents(inner)
 
 
 def _rows_in_piece(widest: int) -> int:
