@@ -62,10 +62,13 @@ def make_cells(
     initial: Any,
     errors: Sequence[float],
     forms: Mapping[str, Form],
+    *,
+    is_private: bool = False,
 ) -> list[Cell]:
     """Every algorithm, with its title, on every problem, algorithm by algorithm.
 
     `forms` says what host functions return, by their problem's key, as far as that is known.
+    Cells are private if no checkpoint or other process will have to recognise them.
     """
     methods = [
         _Method(algorithm, title, identity)
@@ -78,7 +81,9 @@ def make_cells(
     for problem in problems:
         with problem.precision():
             objectives.append(None if problem.host else Objective.of(problem, traced))
-    identities = _told_apart(list(map(identify_problem, problems, objectives)))
+    # Hashing a problem's data can take longer than its runs.
+    is_alone = is_private and len(problems) == 1
+    identities = [{}] if is_alone else _told_apart([*map(identify_problem, problems, objectives)])
     columns = []
     for problem, objective, identity in zip(problems, objectives, identities, strict=True):
         if objective is None:

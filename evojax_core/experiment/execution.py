@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evojax_core.algorithms.population import Form
 from evojax_core.engine.history import Metric, Recorder
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.arranging import make_tables
@@ -87,13 +87,14 @@ class Call:
 
 
 def execute(
-    make_cells: Callable[[Mapping[str, Form]], list[Cell]],
+    make_cells: Callable[..., list[Cell]],
     call: Call,
     finish: Callable[[list[tuple[Facts, Rows]], Stop], T],
 ) -> T:
     """Run the cells, and give `finish` their rows and the reason for any unfinished runs."""
     hosts, cluster = Hosts(call.executor), Cluster() if process_count() > 1 else None
     folder = None if call.checkpoint is None else Path(call.checkpoint).expanduser()
+    make_cells = functools.partial(make_cells, is_private=folder is None and cluster is None)
 
     def outcome(unfinished: Stop) -> T:
         rows = {}

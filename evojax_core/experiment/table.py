@@ -89,7 +89,6 @@ class Table:
 
     def enqueue(self, rows: np.ndarray) -> list[int]:
         """Queue those of `rows` that have not stopped. Returns the stage of each new block."""
-        self._move(rows)
         rows, turns = rows[self.progress.verdict[rows] == Stop.RUNNING], []
         for stage in np.unique(self.stage[rows]).tolist():
             if stage not in self._queues:
