@@ -124,6 +124,29 @@ def test_the_brax_hopper_needs_no_setting(key):
     assert policy.limits.low.shape == (3,)
 
 
+class Reaching(eqx.Module):
+    layer: eqx.nn.Linear
+
+    def __call__(self, seen):
+        return self.layer(jnp.append(seen["goal"], seen["arm"][0]))
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_observations_may_be_trees(is_own, key):
+    def reset(key):
+        seen = {"goal": jax.random.randint(key, (), 10, 12), "arm": jnp.ones((1, 2))}
+        return seen, seen
+
+    def step(key, seen, action):
+        return seen, seen, action == seen["goal"] - 10, True
+
+    model = Reaching(eqx.nn.Linear(3, 2, key=key)) if is_own else None
+    problem = problems.rollout(reset, step, 2, model, episodes=16)
+    best = evo.run(evo.PGPE(), problem, generations=20).best
+    assert best.held_out == 1
+    assert [best.solution({"goal": goal, "arm": [[1, 1]]}) for goal in (10, 11)] == [0, 1]
+
+
 def test_a_step_may_write_into_its_state():
     def step(key, state, action):
         state["paid"] = 2.0

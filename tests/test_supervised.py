@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from sklearn import datasets
+from sklearn import datasets, metrics
 
 import evojax_core as evo
 from evojax_core import problems
@@ -19,6 +19,16 @@ def test_the_defaults_read_digits_that_they_never_saw(key):
     accuracy = np.mean(np.asarray(jax.vmap(result.mean)(unseen[0])).argmax(axis=1) == unseen[1])
     assert result.best.held_out == pytest.approx(accuracy, abs=0.003)
     assert accuracy >= 0.95
+
+
+@pytest.mark.parametrize("outputs", [1, "scalar"])
+def test_one_output_is_the_log_odds_of_two_classes(outputs, key):
+    inputs = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+    model, labels = eqx.nn.Linear(3, outputs, key=key), inputs[:, 0] > 0
+    problem = problems.supervised(model, inputs, labels, held_out=(inputs, labels))
+    odds = np.exp(jax.vmap(model)(inputs)).ravel()
+    assert problem.evaluate(model) == pytest.approx(metrics.log_loss(labels, odds / (1 + odds)))
+    assert problem.held_out.evaluate(model) == pytest.approx(np.mean((odds > 1) == labels))
 
 
 def test_a_generation_shares_its_batch():

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
@@ -27,7 +28,7 @@ _FURTHEST = 10.0
 
 
 class Statistics(Unevolved):
-    """Of observations: those of `count` steps, or in a policy those of `count` candidates."""
+    """Of observations as vectors: from `count` steps, or in a policy from `count` candidates."""
 
     count: Any
     mean: Any
@@ -72,16 +73,22 @@ class Policy(eqx.Module):
     limits: _Limits | None
     apply: Apply = eqx.field(static=True)
     flattens: bool = eqx.field(static=True)
+    # The structure of an observation, which is one array or a tree of them.
+    layout: Any = eqx.field(static=True)
 
     def __call__(self, observation: Any, memory: Any = None) -> Any:
-        observation = jnp.asarray(observation, jnp.float32)
-        if self.statistics is not None:
-            observation = self.statistics.normalised(observation)
-        observation = observation.reshape(-1) if self.flattens else observation
         if memory is None:
-            return self._action(self.apply(self.model, observation))
-        output, memory = self.apply(self.model, observation, memory)
+            return self._action(self.apply(self.model, self.input(observation)))
+        output, memory = self.apply(self.model, self.input(observation), memory)
         return self._action(output), memory
+
+    def input(self, observation: Any) -> Any:
+        """What the model is given for an observation."""
+        parts = [jnp.asarray(x, jnp.float32) for x in self.layout.flatten_up_to(observation)]
+        numbers, split = ravel_pytree(self.layout.unflatten(parts))
+        if self.statistics is not None:
+            numbers = self.statistics.normalised(numbers)
+        return numbers if self.flattens else split(numbers)
 
     def _action(self, output: Array) -> Array:
         if self.limits is None:
@@ -145,7 +152,7 @@ def rollout(
     ended. `result.best.held_out` is the mean return over fresh episodes.
 
     Args:
-        reset: `reset(key)` gives `(observation, state)`.
+        reset: `reset(key)` gives `(observation, state)`. Either may be a dict or other tree.
         step: `step(key, state, action)` gives `(observation, state, reward, done)`.
         actions: How many there are to choose from, or an `evo.Real` space of them.
         model: An Equinox or Flax model from one observation to a number for each action. By
@@ -161,9 +168,9 @@ def rollout(
     steps, episodes = whole_number(steps, "steps", 1), whole_number(episodes, "episodes", 1)
     held_out_episodes = whole_number(held_out_episodes, "held_out_episodes", 0)
     first = jax.eval_shape(reset, jax.random.key(0))
-    if not isinstance(first, tuple) or len(first) != 2 or not hasattr(first[0], "shape"):
-        raise TypeError(f"reset must return (observation, state), the first an array, not {first}.")
-    observation = np.zeros(first[0].shape, np.float32)
+    if not isinstance(first, tuple) or len(first) != 2 or not jax.tree.leaves(first[0]):
+        raise TypeError(f"reset must return (observation, state), not {first}.")
+    observation = jax.tree.map(lambda like: np.zeros(like.shape, np.float32), first[0])
     policy = _policy(observation, actions, model, apply, memory, normalize, name)
 
     def score(policy: Policy, memory: Any, key: Array) -> Score:
@@ -182,7 +189,7 @@ def rollout(
 
 
 def _policy(
-    observation: np.ndarray,
+    observation: Any,
     actions: int | Real,
     model: Any,
     apply: Apply | None,
@@ -199,8 +206,9 @@ def _policy(
     flattens = model is None
     if flattens and memory is not None:
         raise ValueError("The default network has no memory. Pass a recurrent model with it.")
-    model = Network([observation.size, _USUAL_WIDTH, outputs]) if flattens else model
-    inputs = [observation.reshape(-1) if flattens else observation]
+    zeros = np.zeros(sum(part.size for part in jax.tree.leaves(observation)), np.float32)
+    model = Network([zeros.size, _USUAL_WIDTH, outputs]) if flattens else model
+    inputs = [zeros if flattens else observation]
     inputs += [] if memory is None else [memory]
     model, apply = with_apply(model, apply, *inputs)
 
@@ -214,8 +222,8 @@ def _policy(
             f"The model does not fit {name}, which needs {outputs} outputs, one for each action, "
             f"but it gives {getattr(output, 'shape', output)}. Give its last layer that size."
         )
-    statistics = Statistics(np.zeros((), np.float32), observation, observation + 1)
-    return Policy(model, statistics if normalize else None, limits, apply, flattens)
+    statistics = Statistics(np.zeros((), np.float32), zeros, zeros + 1) if normalize else None
+    return Policy(model, statistics, limits, apply, flattens, jax.tree.structure(observation))
 
 
 def _play(
@@ -226,16 +234,16 @@ def _play(
 
     def begin(key: Array) -> dict[str, Any]:
         observation, state = reset(key)
-        zero = jnp.zeros(observation.shape, jnp.float32)
+        first = _numbers(observation)
+        zero = jnp.zeros_like(first)
         seen = None if statistics is None else {"count": zero.sum(), "sums": zero, "squares": zero}
         world = {"observation": observation, "state": state, "memory": memory}
-        first = observation.astype(jnp.float32)
         return {"world": world, "first": first, "done": False, "return": zero.sum(), "seen": seen}
 
     def advance(episode: dict[str, Any], key: Array) -> dict[str, Any]:
         world, live, seen = episode["world"], ~episode["done"], episode["seen"]
         if statistics is not None:
-            apart = jnp.where(live, world["observation"].astype(jnp.float32) - episode["first"], 0)
+            apart = jnp.where(live, _numbers(world["observation"]) - episode["first"], 0)
             more = {"count": live.astype(jnp.float32), "sums": apart, "squares": apart * apart}
             seen = jax.tree.map(jnp.add, seen, more)
         acted = with_small_products_unrolled(lambda: policy(world["observation"], world["memory"]))
@@ -268,6 +276,10 @@ def _play(
         else jax.vmap(_summarised)(batch["first"], batch["seen"]).pooled()
     )
     return batch["return"].mean(), seen
+
+
+def _numbers(observation: Any) -> Array:
+    return ravel_pytree(jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), observation))[0]
 
 
 @jax.jit

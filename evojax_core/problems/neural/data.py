@@ -73,7 +73,10 @@ def checked_numbers(inputs: Any, targets: Any) -> tuple[np.ndarray, np.ndarray]:
             # A DataFrame with columns of several types gives objects.
             array = array if array.dtype.kind in "biuf" else array.astype(float)
         except (TypeError, ValueError) as error:
-            raise TypeError(f"{name} must hold only numbers: {error}.") from None
+            raise TypeError(
+                f"{name} must hold only numbers: {error}. To number the classes of a column, use "
+                "np.unique(column, return_inverse=True)[1]."
+            ) from None
         if not array.ndim or not array.size:
             raise ValueError(f"{name} must have a row for each example, not shape {array.shape}.")
         if not np.isfinite(array).all():
@@ -91,6 +94,7 @@ def usual_loss(outputs: Array, targets: Array) -> Array:
     """Cross-entropy of logits for classes, and else the mean squared error."""
     if targets.dtype.kind == "f":
         return ((outputs.reshape(targets.shape).astype(targets.dtype) - targets) ** 2).mean()
+    outputs = _logits(outputs, targets)
     if outputs.shape[-1] > _FEW_CLASSES:
         return -take(jax.nn.log_softmax(outputs), (jnp.arange(len(targets)), targets)).mean()
     # Class by class, since XLA's CPU reduction over so short an axis costs more than the model.
@@ -104,4 +108,13 @@ def usual_measure(outputs: Array, targets: Array) -> Array:
     """Accuracy for classes, and else the mean squared error."""
     if targets.dtype.kind == "f":
         return usual_loss(outputs, targets)
-    return jnp.mean(outputs.argmax(axis=-1) == targets, dtype=jnp.float32)
+    return jnp.mean(_logits(outputs, targets).argmax(axis=-1) == targets, dtype=jnp.float32)
+
+
+def _logits(outputs: Array, targets: Array) -> Array:
+    """One for each class. A single output is the log-odds of class 1."""
+    return (
+        jnp.pad(outputs.reshape(-1, 1), ((0, 0), (1, 0)))
+        if outputs.size == targets.size
+        else outputs
+    )

@@ -61,7 +61,8 @@ def output_of(apply: Apply, tree: Any, *inputs: Any, source: str) -> Any:
     try:
         return eqx.filter_eval_shape(apply, tree, *inputs)
     except Exception as error:
+        shape = jax.tree.map(jnp.shape, inputs[0])
         raise ValueError(
-            f"The model does not fit {source}, which gives it inputs of shape "
-            f"{jnp.shape(inputs[0])}: {str(error).splitlines()[0]} Give its first layer that size."
+            f"The model does not fit {source}, which gives it inputs of shape {shape}: "
+            f"{str(error).splitlines()[0]} Give its first layer that size."
         ) from error

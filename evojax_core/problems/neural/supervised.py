@@ -35,7 +35,8 @@ def supervised(
 
     Args:
         model: An Equinox model of one example, a Flax model of a batch, or parameters for `apply`.
-        targets: Classes as whole numbers from 0, or floats to regress on.
+        targets: Classes as whole numbers from 0, or floats to regress on. The model gives a logit
+            for each class; for two classes, one will also do.
         batch_size: The examples that a generation draws, and shares among its candidates. None
             takes them all.
         held_out: A share of the examples, or `(inputs, targets)`, that the search never sees.
@@ -82,7 +83,8 @@ def _check_outputs(outputs: Any, examples: Examples, rows: int) -> None:
     shape: Any = getattr(outputs, "shape", ())
     fits = math.prod(shape) == rows * examples.outputs
     if examples.has_classes:
-        fits = len(shape) == 2 and shape[1] >= max(examples.outputs, 2)
+        is_log_odds = math.prod(shape) == rows and examples.outputs <= 2
+        fits = is_log_odds or (len(shape) == 2 and shape[1] >= examples.outputs)
     if not fits:
         wanted = "one for each class" if examples.has_classes else "as many as a target has"
         raise ValueError(
