@@ -51,6 +51,19 @@ def test_wrong_tells_change_nothing():
         search.ask()
 
 
+def test_a_search_with_only_failures_loads_and_then_takes_any_values(tmp_path):
+    search = evo.AskTell(SMALL, BOX)
+    search.tell([np.nan] * len(search.ask()))
+    search.save(tmp_path)
+    search = evo.AskTell(SMALL, BOX).load(tmp_path)
+    asked = search.ask()
+    search.tell([evo.Score(value(x), x[0]) for x in asked])
+    search.save(tmp_path)
+    for result in (search.result(), evo.load(tmp_path)):
+        assert (result.evaluations, result.failures) == (58, 30)
+        assert result.best.value == min(value(x) for x in asked if x[0] <= 0)
+
+
 def test_it_can_be_saved_at_every_moment(tmp_path):
     def new(seed=0):
         return evo.AskTell(SMALL, BOX, seed=seed, generations=4, initial=[1, 2, 3])

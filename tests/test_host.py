@@ -170,6 +170,31 @@ def test_what_a_function_returns_is_learnt_with_no_extra_call(tmp_path):
     np.testing.assert_array_equal(result.population.aux[1], result.population.solutions[..., 2])
 
 
+@pytest.mark.parametrize("start", [None, [1, 1, 1]])
+def test_first_batches_that_fail_whole_do_not_settle_what_it_returns(start):
+    calls = []
+
+    def slow_starter(x):
+        calls.append(x)
+        return np.nan if len(calls) <= 45 else _designed(x)
+
+    algorithm = evo.NSGA2(population_size=20)
+    problem = evo.Problem(slow_starter, BOX, host=True)
+    result = evo.run(algorithm, problem, generations=6, initial=start)
+    assert len(calls) == result.evaluations == 120
+    assert result.failures == 45 + sum(x[0] > 4 for x in calls[45:])
+    front = result.front
+    np.testing.assert_array_equal(
+        [_designed(np.float64(x)).value for x in front.solutions], front.values
+    )
+
+    calls.clear()
+    search = evo.AskTell(algorithm, BOX, generations=6, initial=start)
+    while not search.done:
+        search.tell(map(slow_starter, search.ask()))
+    np.testing.assert_array_equal(search.result().front.values, front.values)
+
+
 @pytest.fixture(params=["processes", "dask"])
 def executor(request):
     if request.param == "processes":

@@ -13,7 +13,7 @@ import numpy as np
 
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, NeedsVector
-from evojax_core.engine.scores import marks_of, values_of
+from evojax_core.engine.scores import marks_of, parts_of, values_of
 from evojax_core.kernels.records import Module
 from evojax_core.settings import Bundle, whole_number
 from evojax_core.settings.base import describe
@@ -192,7 +192,8 @@ class Problem(Module):
 
     def marks(self, returned: Any) -> Population:
         """What `fn` returned, as a cost with its details."""
-        return marks_of(returned, self.name, self.maximize, self.slack, host=self.host)
+        parts = parts_of(returned, self.name, host=self.host)
+        return marks_of(parts, self.name, self.maximize, self.slack)
 
     def evaluate(self, solution: Any, *, key: Any = None, generation: int = 1) -> Any:
         """The value of one solution, which may lie outside the bounds, or its objectives.

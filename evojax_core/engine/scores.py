@@ -37,45 +37,56 @@ def values_of(returned: Any, name: str, *, host: bool) -> Any:
     return _numbers(value, name, np if host else jnp)
 
 
-def marks_of(returned: Any, name: str, maximize: Any, slack: Any, *, host: bool) -> Population:
-    """One evaluation as a population with no genomes and no leading axis."""
+def parts_of(returned: Any, name: str, *, host: bool) -> Score:
+    """One evaluation as a score whose parts are vectors, and whose `aux` holds arrays."""
     xp: Any = np if host else jnp
     score = returned if isinstance(returned, Score) else Score(returned)
-    values = values_of(score, name, host=host)
-    directions = len(maximize) if isinstance(maximize, tuple) else values.size
-    if values.size != directions or not values.size:
+    inequalities, equalities, descriptor = (
+        None if part is None else _numbers(part, name, xp)
+        for part in (score.inequalities, score.equalities, score.descriptor)
+    )
+    aux = jax.tree.map(lambda leaf: _array(leaf, name, xp), score.aux)
+    return Score(_numbers(score.value, name, xp), inequalities, equalities, descriptor, aux)
+
+
+def marks_of(parts: Score, name: str, maximize: Any, slack: Any) -> Population:
+    """Parts with any leading axes, as a population with no genomes."""
+    values, xp, count = parts.value, parts.value.__array_namespace__(), parts.value.shape[-1]
+    if not count or (isinstance(maximize, tuple) and count != len(maximize)):
         raise ValueError(
-            f"The function {name} returned {values.size} values, but maximize is {maximize}. "
+            f"The function {name} returned {count} values, but maximize is {maximize}. "
             "Return one value for each direction."
         )
-    if values.size == 1:
-        objectives = cost = to_costs(values.reshape(()), maximize)
+    if count == 1:
+        objectives = cost = to_costs(values.reshape(values.shape[:-1]), maximize)
     else:
         objectives = to_costs(values, maximize)
-        cost = xp.where(is_valid(objectives).all(), objectives[0], worst(objectives.dtype))
+        cost = xp.where(is_valid(objectives).all(-1), objectives[..., 0], worst(objectives.dtype))
 
-    violation = descriptor = None
-    real = float_type(cost)
-    if score.inequalities is not None or score.equalities is not None:
-        above, apart = (
-            _numbers([] if part is None else part, name, xp).astype(real)
-            for part in (score.inequalities, score.equalities)
-        )
-        violation = xp.maximum(above, 0).sum() + xp.maximum(abs(apart) - real.type(slack), 0).sum()
+    real, excesses = float_type(cost), []
+    if parts.inequalities is not None:
+        excesses.append(parts.inequalities.astype(real))
+    if parts.equalities is not None:
+        excesses.append(abs(parts.equalities.astype(real)) - real.type(slack))
+    violation: Any = None
+    descriptor = None
+    if excesses:
+        violation = sum(xp.maximum(excess, 0).sum(-1) for excess in excesses)
         cost = feasible_first(cost, violation)
-    if score.descriptor is not None:
-        descriptor = _numbers(score.descriptor, name, xp).astype(real)
-        cost = xp.where(xp.isfinite(descriptor).all(), cost, worst(cost.dtype))
-    aux = jax.tree.map(lambda leaf: _array(leaf, name, xp), score.aux)
-    if values.size == 1 and all(part is None for part in (violation, descriptor, aux)):
+    if parts.descriptor is not None:
+        descriptor = parts.descriptor.astype(real)
+        cost = xp.where(xp.isfinite(descriptor).all(-1), cost, worst(cost.dtype))
+    if count == 1 and all(part is None for part in (violation, descriptor, parts.aux)):
         return Population(None, cost)
-    return Population(None, cost, Details(objectives, violation, descriptor, aux))
+    return Population(None, cost, Details(objectives, violation, descriptor, parts.aux))
 
 
 def _numbers(given: Any, name: str, xp: Any) -> Any:
     """Numbers, arrays and lists of them, as one vector."""
     if not isinstance(given, list | tuple):
         return _array(given, name, xp).reshape(-1)
+    if xp is np and all(isinstance(part, float) for part in given):
+        return np.array(given, np.float64)
     parts = [_numbers(part, name, xp) for part in given] or [xp.zeros(0, np.float32)]
     with jax.numpy_dtype_promotion("standard"):
         return xp.concatenate(parts)

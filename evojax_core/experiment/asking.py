@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from evojax_core.algorithms.population import Form
+from evojax_core.algorithms.population import Form, Population
 from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.pure import check_types
@@ -22,6 +22,7 @@ from evojax_core.experiment.execution import Call, Folder, resumed
 from evojax_core.experiment.hosts import stored_forms
 from evojax_core.experiment.readout import make_result, read_rows
 from evojax_core.experiment.results import Result
+from evojax_core.kernels.costs import is_valid
 from evojax_core.spaces import Space
 
 
@@ -99,16 +100,12 @@ class AskTell:
                 f"`ask` gave {question.used} solutions, but `tell` got {len(told)} values. Give "
                 "one for each, in order, with NaN for any that failed."
             )
-        form = self._form if self._is_known else form_of(self._problem, told) or self._form
-        answer = answer_to(question, self._suited, form, told)
-        if form != self._form:
-            self._build({self._table.cell_of(0).facts.problem_key: form})
-            self._take_up()
-        self._is_known, self._asked = True, False
-        self._dialogue.answer(answer)
-        if self._dialogue.question is None:
-            self._keep()
-            self._take_up()
+        shown = self._form if self._is_known else form_of(self._problem, told)
+        answer = answer_to(question, self._suited, shown or self._form, told)
+        if shown not in (None, self._form):
+            self._begin_again(shown)
+        self._is_known, self._asked = shown is not None, False
+        self._answer(answer)
 
     def result(self) -> Result:
         """The result of the whole generations so far, as `run` would give it."""
@@ -143,8 +140,9 @@ class AskTell:
         for leaves in answers:
             like = self._form.unscored(0).holding(self._suited.space.blank(0))
             self._dialogue.answer(jax.tree.unflatten(jax.tree.structure(like), leaves))
-        begun = self._table.progress.run.books.generation[0] > 0
-        self._is_known, self._asked = bool(begun or answers), True
+        costs = [self._table.progress.run.books.best.costs] if self._dialogue.place[0] else []
+        costs += [answer.costs for answer in self._dialogue.answers]
+        self._is_known, self._asked = any(is_valid(some).any() for some in costs), True
         return self
 
     @property
@@ -156,6 +154,20 @@ class AskTell:
         cells = make_cells(named, [self._problem], self._call.budget, self._initial, (), forms)
         (self._table,) = make_tables(cells, self._call.recorder, self._call.keys)
         self._is_known = self._asked = False
+
+    def _begin_again(self, form: Form) -> None:
+        """Come to the same question in another form. All values so far were bare failures."""
+        place = self._dialogue.place
+        self._build({self._table.cell_of(0).facts.problem_key: form})
+        self._take_up()
+        while (question := self._dialogue.question) and self._dialogue.place < place:
+            self._answer(answer_to(question, self._suited, form, []))
+
+    def _answer(self, answer: Population) -> None:
+        self._dialogue.answer(answer)
+        if self._dialogue.question is None:
+            self._keep()
+            self._take_up()
 
     def _take_up(self) -> None:
         """Start a dialogue from the table, at whatever stage the run has reached."""

@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -13,8 +13,10 @@ import numpy as np
 from evojax_core.algorithms.population import Form, Population
 from evojax_core.engine.objective import Question
 from evojax_core.engine.problem import Problem
+from evojax_core.engine.scores import marks_of, parts_of
 from evojax_core.experiment.storage.trees import storable
-from evojax_core.kernels.costs import is_valid, to_costs
+from evojax_core.kernels.costs import to_costs
+from evojax_core.settings.grouping import grouped
 
 T = TypeVar("T")
 
@@ -57,6 +59,8 @@ class Calls:
         except Exception as error:
             self._explain(error, returned)
             raise
+        finally:
+            self.cancel()
         return returned
 
     def _read(self, reader: Callable[[list[Any]], T]) -> T:
@@ -70,7 +74,6 @@ class Calls:
             raise
 
     def _explain(self, error: Any, returned: list[Any]) -> None:
-        self.cancel()
         done = dict(enumerate(returned))
         for row, future in enumerate(self._futures or ()):
             if future.done() and not future.cancelled() and future.exception() is None:
@@ -108,8 +111,7 @@ def solutions_of(problem: Problem, question: Question) -> list[Any]:
 
 def form_of(problem: Problem, returned: Sequence[Any]) -> Form | None:
     """The form of the first value that shows one. A bare NaN fits any."""
-    marks = (_marks(problem, value) for value in returned)
-    return next((Form.of(one) for one in marks if not _is_bare_failure(one)), None)
+    return next((Form.of(_first(marks)) for _, marks in _alike(problem, returned)), None)
 
 
 def answer_to(
@@ -121,30 +123,34 @@ def answer_to(
         scored.costs[: len(returned)] = to_costs(np.array(returned, np.float64), problem.maximize)
         return scored
     columns = jax.tree.leaves(scored.marks)
-    for row, value in enumerate(returned):
-        marks = _marks(problem, value)
-        if _is_bare_failure(marks):
-            continue
-        if Form.of(marks) != form:
+    for rows, marks in _alike(problem, returned):
+        if (own := Form.of(_first(marks))) != form:
             raise ValueError(
-                f"{problem.name} gave {Form.of(marks)} for {solutions_of(problem, question)[row]!r}"
-                f", where the others gave {form}. Give the same parts each time, or a bare NaN."
+                f"{problem.name} gave {own} for {solutions_of(problem, question)[rows[0]]!r}, "
+                f"where the others gave {form}. Give the same parts each time, or a bare NaN."
             )
         for column, leaf in zip(columns, jax.tree.leaves(marks), strict=True):
-            column[row] = leaf
+            column[rows] = leaf
     return scored
 
 
-def _marks(problem: Problem, returned: Any) -> Population:
-    if isinstance(returned, float | np.floating) and not np.isfinite(returned):
-        return Population(None, to_costs(np.array(np.nan), False))
-    marks = problem.marks(returned)
-    if marks.details is None:
-        return marks
-    # As it will be after a checkpoint.
-    details = dataclasses.replace(marks.details, aux=storable(marks.details.aux))
-    return dataclasses.replace(marks, details=details)
+def _alike(problem: Problem, returned: Sequence[Any]) -> Iterator[tuple[list[int], Population]]:
+    """Each set of rows whose values have the same shapes, with its marks. Bare NaNs are in none."""
+    parts = [jax.tree.flatten(parts_of(value, problem.name, host=True)) for value in returned]
+
+    def shapes(row: int) -> Hashable:
+        leaves, tree = parts[row]
+        is_bare = len(leaves) == leaves[0].size == 1
+        return None if is_bare and not np.isfinite(leaves[0][0]) else (tree, *map(np.shape, leaves))
+
+    for kind, rows in grouped(range(len(parts)), shapes).items():
+        if kind is not None:
+            columns = zip(*(parts[row][0] for row in rows), strict=True)
+            stacked = jax.tree.unflatten(parts[rows[0]][1], map(np.array, columns))
+            # As it will be after a checkpoint.
+            stacked = dataclasses.replace(stacked, aux=storable(stacked.aux))
+            yield rows, marks_of(stacked, problem.name, problem.maximize, problem.slack)
 
 
-def _is_bare_failure(marks: Population) -> bool:
-    return marks.details is None and not is_valid(marks.costs)
+def _first(marks: Population) -> Population:
+    return jax.tree.map(lambda leaf: leaf[0], marks)

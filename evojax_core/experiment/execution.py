@@ -113,7 +113,7 @@ def execute(
             raise ValueError("An executor calls plain Python functions: use Problem(host=True).")
         if cluster is not None:
             cluster.join(tables, call.described())
-        if hosts.discover(tables, folder):
+        if hosts.discover(tables, folder, call.budget.seconds):
             tables = make_tables(cells := make_cells(hosts.forms), call.recorder, call.keys)
         checkpoint = None
         if folder is not None and (cluster is None or cluster.rank == 0):
@@ -149,7 +149,7 @@ def _work(
             due = time.monotonic() + SAVE_SECONDS
 
     try:
-        unfinished = hosts.broken_off(tables) or scheduler.run(watch)
+        unfinished = hosts.enter(tables) or scheduler.run(watch)
         return unfinished if cluster is None else cluster.finish(unfinished, watch)
     finally:
         bar.close()

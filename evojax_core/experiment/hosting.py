@@ -48,6 +48,12 @@ class Dialogue:
         self._given.append(scored)
         self._go_on()
 
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its whole generations, and the answers since."""
+        books = self._program.layout.tree.unflatten(self.state()).run.books
+        return int(books.generation[0]), len(self.answers)
+
     def state(self) -> list[np.ndarray]:
         """The run after its last whole generation, as a block of one lane."""
         return [leaf[None] for leaf in self._program.unpacked(list(map(np.asarray, self.whole)))]

@@ -1,5 +1,6 @@
 """The host problems of one call: learning what their functions return, and advancing their runs."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from evojax_core.algorithms.population import Form
+from evojax_core.engine.objective import Question
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.calling import Calls
 from evojax_core.experiment.cells import Cell
@@ -21,6 +23,8 @@ from evojax_core.experiment.table import Block, Table
 # Long enough to hide the cost of taking a run out of its table.
 _TURN_SECONDS = 0.05
 _MOST_RUNS_IN_FLIGHT = 256
+# After so many batches of bare NaNs, a function is taken to give plain values.
+_MOST_BATCHES_TO_DISCOVER = 100
 
 
 class Hosts:
@@ -36,46 +40,43 @@ class Hosts:
         # What each problem's function returns, by the problem's key.
         self.forms: dict[str, Form] = {}
         # The calls that showed it, by the key of the cell whose first run they begin.
-        self._made: dict[str, Calls] = {}
+        self._made: dict[str, list[Calls]] = {}
         # The error or Ctrl-C that ended those calls, held until there is a result to go with it.
         self._failure: BaseException | None = None
 
-    def discover(self, tables: list[Table], checkpoint: Path | None) -> bool:
+    def discover(self, tables: list[Table], checkpoint: Path | None, seconds: float | None) -> bool:
         """Learn the forms from first candidates. Says whether the tables assumed others.
 
         Their values are kept for the runs that they belong to, so no call is made only to probe.
         """
         firsts = _first_runs(tables)
+        end = math.inf if seconds is None else time.perf_counter() + seconds
         if firsts and checkpoint is not None:
             self.forms |= stored_forms(checkpoint)
         for table, block, cell in firsts:
-            if cell.facts.problem_key in self.forms:
-                continue
-            question = table.dialogue(block).question
-            if question is None:
-                continue
-            calls = Calls(cell.problem, question, self._executor)
             try:
-                self.forms[cell.facts.problem_key] = calls.form() or cell.search.objective.form
+                if cell.facts.problem_key not in self.forms:
+                    self._discover(cell, table.dialogue(block), end)
             except (Exception, KeyboardInterrupt) as error:
-                calls.cancel()
                 self._failure = error
                 break
-            self._made[cell.key] = calls
         return any(
             self.forms.get(cell.facts.problem_key) not in (None, cell.search.objective.form)
             for _, _, cell in firsts
         )
 
-    def broken_off(self, tables: list[Table]) -> Stop | None:
-        """If `discover` did not finish, keep the batches that it did, and pass on its failure."""
+    def enter(self, tables: list[Table]) -> Stop | None:
+        """Give the runs what `discover` evaluated. If that broke off, so does the call."""
+        for table, block, cell in _first_runs(tables):
+            if made := self._made.get(cell.key):
+                dialogue = table.dialogue(block)
+                for calls in made:
+                    dialogue.answer(calls.answer(cell.search.objective.form))
+                table.put(block, dialogue.state())
+                # A table holds only whole generations, so the rest is needed once more.
+                del made[: len(made) - len(dialogue.answers)]
         if self._failure is None:
             return None
-        for table, block, cell in _first_runs(tables):
-            if cell.key in self._made:
-                dialogue = table.dialogue(block)
-                dialogue.answer(self._made[cell.key].answer(cell.search.objective.form))
-                table.put(block, dialogue.state())
         if isinstance(self._failure, KeyboardInterrupt):
             return Stop.INTERRUPTED
         raise self._failure
@@ -94,8 +95,8 @@ class Hosts:
                     is_due = is_early or dialogue.answers or dialogue.whole is start
                     if dialogue.question is not None and is_due:
                         cell, run = table.cell_of(block.rows[0]), block.rows[0] % table.runs
-                        made = self._made.pop(cell.key, None) if run == 0 else None
-                        calls = made or Calls(cell.problem, dialogue.question, self._executor)
+                        made = self._made.get(cell.key) if run == 0 else None
+                        calls = made.pop(0) if made else self._calls(cell, dialogue.question)
                         waiting.append((cell, dialogue, calls))
                 if not waiting:
                     return
@@ -106,6 +107,21 @@ class Hosts:
                 calls.cancel()
             for table, block, dialogue in talks:
                 keep(table, block, dialogue.state())
+
+    def _calls(self, cell: Cell, question: Question) -> Calls:
+        return Calls(cell.problem, question, self._executor)
+
+    def _discover(self, cell: Cell, dialogue: Dialogue, end: float) -> None:
+        made = self._made[cell.key] = []
+        while dialogue.question is not None and len(made) < _MOST_BATCHES_TO_DISCOVER:
+            calls = self._calls(cell, dialogue.question)
+            form = calls.form()
+            made.append(calls)
+            if form is not None:
+                self.forms[cell.facts.problem_key] = form
+            if form is not None or time.perf_counter() >= end:
+                return
+            dialogue.answer(calls.answer(cell.search.objective.form))
 
 
 def _first_runs(tables: list[Table]) -> list[tuple[Table, Block, Cell]]:

@@ -35,13 +35,15 @@ class Scheduler:
         self._halted = False
         self._deadline = math.inf
         # One turn for each block's worth of waiting runs.
-        turns = [(t, stage) for t in tables for stage in t.enqueue(np.flatnonzero(t.owned))]
-        self._turns = collections.deque(turn for turn in turns if not turn[0].on_host)
-        self._host_turns = collections.deque(turn for turn in turns if turn[0].on_host)
+        self._turns: collections.deque[tuple[Table, int]] = collections.deque()
+        self._host_turns: collections.deque[tuple[Table, int]] = collections.deque()
         self._busy = 0
 
     def run(self, watch: Callable[[], None]) -> Stop:
         """Work, calling `watch` now and then. Returns the reason for any runs left unfinished."""
+        for table in self.tables:
+            turns = self._host_turns if table.on_host else self._turns
+            turns.extend((table, stage) for stage in table.enqueue(np.flatnonzero(table.owned)))
         pool = concurrent.futures.ThreadPoolExecutor(self._workers, "evojax_core")
         try:
             compiling = []

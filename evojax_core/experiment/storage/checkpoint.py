@@ -19,6 +19,7 @@ from evojax_core.experiment.storage.files import CheckpointError
 from evojax_core.experiment.storage.reading import Portion, documents, portions
 from evojax_core.experiment.storage.trees import storable
 from evojax_core.experiment.table import Table
+from evojax_core.kernels.costs import is_valid
 
 _RECORDED_PACKAGES = ("evojax-core", "jax", "jaxlib", "numpy")
 _BUDGET_STOPS = [Stop.GENERATIONS, Stop.EVALUATIONS, Stop.FAILED]
@@ -173,6 +174,9 @@ class Checkpoint:
         if [(c.shape[1:], c.dtype) for c in columns] != [
             (c.shape[1:], c.dtype) for c in sheet["state"]
         ]:
+            # Bare failures were stored before a host function had shown what it returns.
+            if cell.problem.host and not is_valid(sheet["rows"]["best cost"][portion.rows]).any():
+                return
             raise CheckpointError(
                 f"{self._folder} was written with {call['versions']}, whose {cell.facts.kind} "
                 "keeps another state. evo.load still opens it; resume it with those versions."
