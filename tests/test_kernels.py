@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax.extend.random import threefry_2x32
-from scipy import stats
+from scipy import spatial, stats
 
-from evojax_core.kernels import bits, elementary, ordering, random, threefry
+from evojax_core.kernels import bits, elementary, nearest, ordering, pieces, random, threefry
 from evojax_core.kernels.counting import Count
 
 LEAST_P = 1e-4
@@ -155,3 +155,13 @@ def test_counts_carry(start, amount):
     total = jax.tree.map(jnp.asarray, Count.of(start)) + amount
     assert int(total) == start + amount
     assert bool(total.exceeds(Count.of(start))) == (amount > 0)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("anchors", [1, 8, 45])
+def test_the_nearest_anchor_is_scipys_with_ties_to_the_first(anchors, platform):
+    generator = np.random.default_rng(anchors)
+    points, anchors = (np.float32(generator.integers(0, 5, (n, 3))) for n in (200, anchors))
+    with pieces.traced_for(pieces.Room.on(platform)):
+        found = nearest.nearest(jnp.asarray(points), anchors)
+    np.testing.assert_array_equal(found, spatial.distance.cdist(points, anchors).argmin(axis=1))

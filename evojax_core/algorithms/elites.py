@@ -15,8 +15,7 @@ from evojax_core.kernels import random
 from evojax_core.kernels.control import rarely, take
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.lattices import grid_centres, voronoi_centres
-from evojax_core.kernels.ordering import argbest
-from evojax_core.kernels.pieces import map_rows
+from evojax_core.kernels.nearest import nearest
 from evojax_core.kernels.records import record
 from evojax_core.operators.crossover import Crossover, IsoLine
 from evojax_core.operators.defaults import Choice, operator_field
@@ -179,14 +178,7 @@ class MAPElites(Breeding):
         (low, high), dimensions = self._range(described), described.shape[1]
         places, shape = jnp.nan_to_num((described - low) / (high - low)), self._shape(dimensions)
         if shape is None:
-            centres = self._centres(dimensions).astype(places.dtype).T
-            return map_rows(
-                lambda place: argbest(
-                    sum((x - c) ** 2 for x, c in zip(place, centres, strict=True))
-                ),
-                places,
-                centres[0].nbytes,
-            )
+            return nearest(places, self._centres(dimensions))
         cells = jnp.zeros(len(places), jnp.int32)
         for column, size in zip(places.T, shape, strict=True):
             cells = cells * size + jnp.clip(column * size, 0, size - 1).astype(jnp.int32)

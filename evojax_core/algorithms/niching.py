@@ -10,9 +10,9 @@ from evojax_core.kernels import random
 from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import excess, worst
 from evojax_core.kernels.lattices import simplex_lattice
+from evojax_core.kernels.nearest import nearest
 from evojax_core.kernels.ordering import argbest, invert, runs_of
 from evojax_core.kernels.pareto import by_level
-from evojax_core.kernels.pieces import map_rows
 
 # The weight of the other objectives when the point that is extreme in one is sought.
 _OFF_AXIS = 1e6
@@ -28,15 +28,11 @@ def niche_order(key: Array, points: Array, feasible: Array, levels: Array, size:
     is_sorted = levels < len(points)
     scaled = _normalised(points, feasible, levels == 0)
     lines = (lines / np.linalg.norm(lines, axis=1, keepdims=True)).astype(scaled.dtype)
-    niches = map_rows(
-        lambda point: argbest(-sum(x * line for x, line in zip(point, lines.T, strict=True))),
-        scaled,
-        lines[:, 0].nbytes,
-    )
-    nearest = take(lines, niches)
-    distances = ((scaled - (scaled * nearest).sum(axis=1, keepdims=True) * nearest) ** 2).sum(
-        axis=1
-    )
+    # Among unit vectors, the nearest to a point's own has the least angle to it.
+    lengths = jnp.sqrt((scaled * scaled).sum(axis=1, keepdims=True))
+    niches = nearest(scaled / jnp.where(lengths > 0, lengths, 1), lines)
+    own = take(lines, niches)
+    distances = ((scaled - (scaled * own).sum(axis=1, keepdims=True) * own) ** 2).sum(axis=1)
     niches = jnp.where(is_sorted, niches, len(lines))
 
     # Earlier fronts come first in their niche. An empty one takes its closest, then any.

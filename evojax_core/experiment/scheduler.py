@@ -18,8 +18,10 @@ from evojax_core.experiment.placement import memory_of, too_large
 from evojax_core.experiment.table import Block, Table
 
 # Long enough to hide the trip to the device, short enough to drop finished runs soon.
-_CHUNK_SECONDS = {"cpu": 0.05}
-_ACCELERATOR_CHUNK_SECONDS = 0.5
+_CPU_CHUNK_SECONDS = 0.05
+_LONGEST_CHUNK_SECONDS = 0.5
+# Each chunk copies its state, which should take a small part of its time.
+_CHUNK_SECONDS_A_BYTE = 1e-8
 _MOST_GENERATIONS_A_CHUNK = 1 << 20
 _WATCH_SECONDS = 0.1
 
@@ -118,7 +120,10 @@ class Scheduler:
         if program.needed > (memory := memory_of(program.placement.devices[0])):
             raise too_large(table.cell_of(block.rows[0]).facts.algorithm, program.needed, memory)
         arguments = table.arguments(block)
-        usual = _CHUNK_SECONDS.get(program.placement.platform, _ACCELERATOR_CHUNK_SECONDS)
+        usual = _LONGEST_CHUNK_SECONDS
+        if program.placement.platform == "cpu":
+            copying = table.layout.bytes * len(block.rows) * _CHUNK_SECONDS_A_BYTE
+            usual = min(_CPU_CHUNK_SECONDS + copying, usual)
         fair_share = left * self._workers / (len(self._turns) + self._workers) / 4
         generations = min(min(usual, fair_share) / program.pace, _MOST_GENERATIONS_A_CHUNK)
         start = time.perf_counter()

@@ -29,7 +29,9 @@ def voronoi_centres(count: int, dimensions: int) -> np.ndarray:
     samples = np.random.default_rng(0).random((_SAMPLES_A_CENTRE * count, dimensions))
     centres = samples[:count]
     for _ in range(_LLOYD_ROUNDS):
-        nearest, sums = KDTree(centres).query(samples)[1], np.zeros_like(centres)
+        # Approximate neighbours give cells as even, several times sooner in many dimensions.
+        nearest = KDTree(centres).query(samples, eps=1.5, workers=-1)[1]
+        sums = np.zeros_like(centres)
         np.add.at(sums, nearest, samples)
         members = np.bincount(nearest, minlength=count)[:, None]
         centres = np.where(members > 0, sums / np.maximum(members, 1), centres)
