@@ -70,16 +70,23 @@ def test_the_baldwin_effect_shows_on_hinton_and_nowlans_needle():
     assert (genes == right).mean() > 0.55
 
 
-@pytest.mark.parametrize("method", [evo.GA(), evo.DE(), evo.PSO()], ids=repr)
-def test_a_converged_population_recovers_after_a_shift(method):
+@pytest.mark.parametrize("name", ["GA", "DE", "PSO", "ES", "EP", "CEM", "PGPE", "SNES"])
+def test_a_converged_population_recovers_after_a_shift(name):
     problem = problems.shifting(SPHERE, period=500)
-    result = evo.run(method, problem, generations=1000, runs=5, history=1001)
+    result = evo.run(getattr(evo, name)(), problem, generations=1000, runs=5, history=1001)
     before, at, after = result.history.best[:, [499, 500, 999]].T
     assert before.max() < 1e-6 < 0.1 < at.min()
     assert after.max() < 1e-6
     assert problem.evaluate(result.best.solution[0], generation=1000) == pytest.approx(
         after[0], abs=1e-9
     )
+
+
+def test_stirring_leaves_elites_and_seeds_alone():
+    method = evo.GA(population_size=40, elites=30, mutation=evo.mutation.SelfAdaptive())
+    seeds = np.zeros((30, *SPHERE.space.shape))
+    result = evo.run(method, problems.shifting(SPHERE), generations=5, runs=4, initial=seeds)
+    assert (result.population.solutions[:, 10:] == 0).all()
 
 
 def test_landscapes_move_as_stated():

@@ -11,7 +11,7 @@ from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.kernels.control import take
 from evojax_core.operators.crossover import Crossover
 from evojax_core.operators.defaults import Choice, default_crossover, default_mutation, resolve
-from evojax_core.operators.mutation import Mutation
+from evojax_core.operators.mutation import Mutation, SelfAdaptive
 from evojax_core.spaces import Genomes, Space
 
 
@@ -49,6 +49,10 @@ class Breeding(Algorithm):
                 crossover.breed(cross_key, *stock, pick(size + size % 2).reshape(2, -1), space),
             )
         return children if mutation is None else mutation.apply(mutate_key, *children, space)
+
+    @property
+    def collapses(self) -> bool:
+        return isinstance(self.variation[1], SelfAdaptive)
 
     def first_steps(self, space: Space, count: int) -> Any:
         mutation = self.variation[1]

@@ -148,6 +148,10 @@ class CEM(_Fitting):
         deviations = unit * jnp.sqrt(1 + rate * (variance - 1))
         return Normal(mean, jnp.clip(deviations, finest, np.sqrt(numbers.max)))
 
+    @property
+    def collapses(self) -> bool:
+        return True
+
     def narrowed(self, state: Normal, factor: Array) -> Normal:
         return Normal(state.mean, state.deviations * factor.astype(state.mean.dtype))
 

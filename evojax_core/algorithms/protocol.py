@@ -67,7 +67,7 @@ class Algorithm(Part):
 
     @property
     def collapses(self) -> bool:
-        """Whether it moves only by differences, so that a timed problem needs it stirred."""
+        """Whether its steps shrink for good as it converges, so that a timed problem stirs it."""
         return False
 
     @property

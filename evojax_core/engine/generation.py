@@ -23,7 +23,7 @@ from evojax_core.spaces import Genomes
 
 # The batches that a generation can evaluate, each with its own noise.
 _SEEDS, _CANDIDATES, _RARE_CANDIDATES, _CONFIRMATION, _SURVIVORS = range(5)
-# What keeps a population that moves by its own differences able to follow a change.
+# What keeps a search whose steps have shrunk able to follow a change.
 _STIRRING = Multiscale(child_rate=0.1)
 
 
@@ -166,7 +166,11 @@ class Search:
             candidates = candidates.built(space)
         if objective.timed and algorithm.collapses:
             stir_key = random.split(key, 1, stream=1)[0]
-            candidates = _STIRRING.apply(stir_key, candidates, None, space)[0]
+            stirred = _STIRRING.apply(stir_key, candidates, None, space)[0]
+            # Elites and seeds, which will not be scored, must stay as they are.
+            size, wanted = length(candidates), algorithm.wanted(memory)
+            is_new = jnp.arange(size, dtype=jnp.int32) < (size if wanted is None else wanted)
+            candidates = select(is_new, stirred, candidates)
         return space.repair(_like(space, candidates)), pending
 
     def _score(

@@ -13,8 +13,9 @@ from evojax_core.algorithms.gradient.perturbations import Drawn, Perturbations
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
+from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import is_valid
-from evojax_core.kernels.ordering import by_rank
+from evojax_core.kernels.ordering import argbest, by_rank
 from evojax_core.kernels.records import record
 from evojax_core.operators.mutation.numeric import absolute_scale
 from evojax_core.operators.optimizers import check_rate, optimizer_field, optimizer_of
@@ -25,6 +26,8 @@ from evojax_core.spaces import Continuous, Genomes, Space, Weights
 _MOST_GENES_HELD = 1 << 21
 # The largest standard deviation of a variable, as a share of its range.
 _WIDEST = 0.25
+# No normal draw lies this many standard deviations out.
+_OUTSIDE = 10
 
 
 @record
@@ -103,6 +106,12 @@ class _Mirrored(Algorithm):
 
         numbers, first = np.finfo(dtype), self._first_scale(space)
         widths = state.widths * self.growth(space, squares - (plus + minus).sum())
+        if scored.genomes is not None:
+            # A stirred candidate that wins from far outside shows that the steps are too short.
+            apart = jnp.abs(take(scored.genomes, argbest(scored.costs)) - state.mean)
+            is_far = (apart > _OUTSIDE * scale).any() & (plus != minus).any()
+            needed = jnp.minimum((apart / first).max(), 1)
+            widths = jnp.where(is_far, jnp.maximum(widths, needed), widths)
         widths = jnp.minimum(widths, jnp.maximum(_WIDEST * space.width / first, state.widths))
         # Steps that the mean cannot resolve would only tie, and could never grow again.
         finest = jnp.maximum(numbers.eps * jnp.abs(mean) / first, numbers.eps**2)
@@ -117,6 +126,10 @@ class _Mirrored(Algorithm):
         moves = jnp.where(valid, learnt.genomes - asked, 0).sum(axis=0)
         average = moves / jnp.maximum(valid.sum(dtype=moves.dtype), 1)
         return dataclasses.replace(state, mean=space.move(state.mean, average))
+
+    @property
+    def collapses(self) -> bool:
+        return self.adapts
 
     def narrowed(self, state: Estimate, factor: Array) -> Estimate:
         return dataclasses.replace(state, widths=state.widths * factor.astype(state.widths.dtype))
