@@ -60,7 +60,7 @@ def test_a_recurrent_policy_needs_and_keeps_its_normalisation(key, tmp_path):
         assert action == side
     stored = evo.load(tmp_path).best
     assert (stored.solution["statistics.mean"], stored.held_out) == (policy.statistics.mean, 1)
-    warm = evo.init(evo.RandomSearch(population_size=1), problem, key, initial=policy)
+    warm = evo.init(evo.RandomSearch(population_size=1), problem, key, initial=stored.solution)
     assert warm.best.value == 1
 
 

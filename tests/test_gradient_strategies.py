@@ -70,7 +70,7 @@ def test_a_constant_moves_nothing(kind, key):
 
 def test_rates_sweep_in_one_compilation_with_schedules_and_ready_optimisers(compilations, tmp_path):
     problem = evo.problems.sphere(5)
-    grid = evo.grid(evo.OpenES, sigma=[0.01, 0.1], learning_rate=[1e-4, 0.1], optimizer=optax.lion)
+    grid = evo.grid(evo.OpenES, sigma=[0.01, 0.1], learning_rate=[1e-4, 0.1], optimizer="lion")
     medians = evo.sweep(grid, problem, generations=100, runs=3).summary()["median"]
     assert compilations.count("jit(chunk)") == 1
     assert medians[[1, 3]].max() < 0.1 < 1 < medians[[0, 2]].min()

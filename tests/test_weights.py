@@ -59,10 +59,10 @@ def test_a_filter_freezes_parts(key):
         evo.Weights(Linen())
 
 
-def test_an_nnx_model_comes_back_trained_with_its_state_unchanged():
+def test_an_nnx_model_comes_back_trained_with_its_state_unchanged(tmp_path):
     model = Modern()
     problem = evo.problems.supervised(model, INPUTS, TARGETS, held_out=0, frozen="norm")
-    result = evo.run(evo.CMAES(population_size=12), problem, generations=150)
+    result = evo.run(evo.CMAES(population_size=12), problem, generations=150, checkpoint=tmp_path)
     trained = result.best.solution
     assert isinstance(trained, Modern)
     assert isinstance(result.mean, Modern)
@@ -70,6 +70,13 @@ def test_an_nnx_model_comes_back_trained_with_its_state_unchanged():
     np.testing.assert_array_equal(trained.norm.scale[...], 1)
     assert problem.evaluate(trained) == pytest.approx(result.best.value, abs=1e-5)
     assert np.mean((trained(INPUTS) - TARGETS) ** 2) < 0.02 * TARGETS.var()
+
+    stored = evo.load(tmp_path).best.solution
+    np.testing.assert_array_equal(problem.space.read(stored).last.bias[...], trained.last.bias[...])
+    assert problem.evaluate(stored) == pytest.approx(result.best.value, rel=0.01)
+    del stored["last.bias.value"]
+    with pytest.raises(ValueError, match="a tree like the one given"):
+        problem.evaluate(stored)
 
 
 def test_linen_variables_come_back_trained(key):

@@ -30,7 +30,8 @@ def initial_context(initial: Any, space: Space) -> Any:
     """The context of the first solution of `initial`, or else of a new one."""
     if space.context() is None:
         return None
-    return space.context(*([] if initial is None else _listed(initial, space)[:1]))
+    first = [] if initial is None else _listed(initial, space)[:1]
+    return space.context(*map(space.read, first))
 
 
 def _listed(initial: Any, space: Space) -> list[Any]:

@@ -1,5 +1,6 @@
 """optax optimisers as settings. The factory is static and the rate traced, so rates sweep."""
 
+import importlib
 from typing import Any
 
 import jax
@@ -8,9 +9,11 @@ from evojax_core.settings import checked_field
 
 
 def optimizer_field() -> Any:
-    """A function of the learning rate such as `optax.adam`, a ready optimiser, or None."""
+    """A function of the learning rate such as `optax.adam`, its name, or a ready optimiser."""
 
     def normalise(value: Any, name: str) -> Any:
+        if isinstance(value, str):
+            value = getattr(_optax(), value, value)
         if value is None or callable(value) or _is_ready(value):
             return value
         raise TypeError(f"{name} must be an optax optimiser, such as optax.adam, not {value!r}.")
@@ -28,10 +31,7 @@ def check_rate(owner: Any) -> None:
 
 def optimizer_of(given: Any, rate: Any, default: str) -> tuple[Any, bool]:
     """The optimiser, and whether no rate was given, so that its steps are yet to be scaled."""
-    # optax takes a third of a second to import.
-    import optax
-
-    is_ready = _is_ready(given)
+    optax, is_ready = _optax(), _is_ready(given)
     made = given if is_ready else (given or getattr(optax, default))(1.0 if rate is None else rate)
     # Its own arithmetic does not hold under JAX's strict promotion.
     update = jax.numpy_dtype_promotion("standard")(made.update)
@@ -40,3 +40,8 @@ def optimizer_of(given: Any, rate: Any, default: str) -> tuple[Any, bool]:
 
 def _is_ready(optimizer: Any) -> bool:
     return hasattr(optimizer, "init") and hasattr(optimizer, "update")
+
+
+def _optax() -> Any:
+    """It takes a third of a second to import."""
+    return importlib.import_module("optax")

@@ -23,10 +23,8 @@ def parameter_places(tree: Any, frozen: Any) -> tuple[int | None, ...]:
             "A Flax Linen module holds no parameters. Pass its variables, "
             "Weights(model.init(key, example)), and call model.apply(solution, x) in your function."
         )
-    leaves = [
-        (jax.tree_util.keystr(path, simple=True, separator="."), leaf, owner)
-        for (path, leaf), owner in zip(jax.tree.leaves_with_path(tree), _owners(tree), strict=True)
-    ]
+    owned = zip(named_leaves(tree), _owners(tree), strict=True)
+    leaves = [(path, leaf, owner) for (path, leaf), owner in owned]
     paths = [path for path, leaf, owner in leaves if owner is not None and _is_real(leaf)]
     is_frozen = frozen if callable(frozen) else _matcher(frozen, paths)
     evolving = [
@@ -96,3 +94,9 @@ def _matcher(frozen: Any, paths: list[str]) -> Callable[[str, Any], bool]:
             )
         matched |= found
     return lambda path, _: path in matched
+
+
+def named_leaves(tree: Any) -> list[tuple[str, Any]]:
+    """Each leaf with its dotted path."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return [(jax.tree_util.keystr(path, simple=True, separator="."), x) for path, x in leaves]

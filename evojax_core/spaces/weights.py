@@ -13,7 +13,7 @@ from evojax_core.kernels.threefry import is_key
 from evojax_core.settings import Bundle
 from evojax_core.spaces.base import Genomes, as_array, flatten
 from evojax_core.spaces.numeric import Continuous
-from evojax_core.spaces.parameters import parameter_places
+from evojax_core.spaces.parameters import named_leaves, parameter_places
 
 # The spread of an array that starts at zero, as biases do, and so has no scale of its own.
 _SPREAD_OF_ZEROS = 0.1
@@ -108,9 +108,21 @@ class Weights(Continuous):
     def read(self, solution: Any) -> Any:
         leaves, layout = jax.tree.flatten(solution)
         if layout != self.layout:
-            raise ValueError("a solution of this space is a tree like the one given to Weights")
+            leaves = self._by_path(solution)
         slotted = zip(self._arrays(leaves), self.slots, strict=True)
         return self._filled([as_array(x, slot.shape, slot.dtype) for x, slot in slotted], leaves)
+
+    def _by_path(self, stored: Any) -> list[Any]:
+        """The tree's leaves, with the arrays that a checkpoint holds under their paths."""
+        given = dict(named_leaves(stored))
+        own = named_leaves(self.decode(self.start))
+        slotted = zip(own, self.places, strict=True)
+        if any(slot is not None and name not in given for (name, _), slot in slotted):
+            raise ValueError(
+                "a solution of this space is a tree like the one given to Weights, or what "
+                "evo.load gives for one"
+            )
+        return [leaf if is_key(leaf) else given.get(name, leaf) for name, leaf in own]
 
     def _arrays(self, leaves: list[Any]) -> list[Any]:
         by_slot = dict(zip(self.places, leaves, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 
 from evojax_core.kernels.threefry import plain
 from evojax_core.settings.base import describe
+from evojax_core.spaces.parameters import named_leaves
 
 
 def storable(tree: Any) -> Any:
@@ -28,9 +29,8 @@ def storable(tree: Any) -> Any:
         return {key: storable(item) for key, item in tree.items()}
     if type(tree) in (list, tuple):
         return [storable(item) for item in tree]
-    leaves = jax.tree.leaves_with_path(tree)
-    named = {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-    return {name: storable(leaf) for name, leaf in named.items() if hasattr(leaf, "shape")} or None
+    named = named_leaves(tree)
+    return {name: storable(leaf) for name, leaf in named if hasattr(leaf, "shape")} or None
 
 
 def restored(tree: Any) -> Any:
