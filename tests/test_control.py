@@ -147,6 +147,16 @@ def test_observations_may_be_trees(is_own, key):
     assert [best.solution({"goal": goal, "arm": [[1, 1]]}) for goal in (10, 11)] == [0, 1]
 
 
+@pytest.mark.parametrize("wrapped", [jax.jit, lambda step: step])
+def test_a_step_keeps_its_sines(wrapped):
+    def step(key, angle, action):
+        return angle[None], angle + 1, jnp.sin(angle) + 3 * jnp.cos(angle), False
+
+    problem = problems.rollout(lambda key: (jnp.zeros(1), 0.0), wrapped(step), 2, steps=9)
+    expected = (np.sin(np.arange(9)) + 3 * np.cos(np.arange(9))).sum()
+    assert problem.evaluate(problem.space.decode(problem.space.start)) == pytest.approx(expected)
+
+
 def test_a_step_may_write_into_its_state():
     def step(key, state, action):
         state["paid"] = 2.0

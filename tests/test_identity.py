@@ -51,3 +51,9 @@ def test_programs_are_equal_only_if_their_functions_are():
     )
     assert first == again
     assert len(set(first)) == len({program.fingerprint for program in first}) == len(first)
+
+
+def test_the_same_numbers_under_other_names_are_another_program():
+    for name in ("mass", "cost"):
+        problem = evo.Problem(lambda x, n=name: evo.Score(x[0], aux={n: x[1]}), evo.Real(shape=2))
+        assert list(trace(problem, {})[0].form.unscored(1).details.aux) == [name]

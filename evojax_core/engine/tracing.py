@@ -60,7 +60,10 @@ class Program:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._identity == other._identity
+        return isinstance(other, Program) and (self._identity, self.form) == (
+            other._identity,
+            other.form,
+        )
 
 
 # The programs and constants of the problems that one call has traced, by their structure.
@@ -107,7 +110,13 @@ def _trace(problem: Problem) -> tuple[Program, list[Any]]:
             "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]. "
             "Or keep it as it is, at Python's speed, with Problem(..., host=True)."
         ) from error
-    return Program(closed.jaxpr, len(closed.consts), Form.of(marks)), list(closed.consts)
+    return _known(Program(closed.jaxpr, len(closed.consts), Form.of(marks))), list(closed.consts)
+
+
+@functools.lru_cache(maxsize=128)
+def _known(program: Program) -> Program:
+    """The equal program from an earlier call, if there is one, with all that it has worked out."""
+    return program
 
 
 def digest(*items: Any) -> str:

@@ -1,4 +1,4 @@
-"""Running an unchanged function with its matrix products rewritten.
+"""Running an unchanged function with its matrix products, or its sines, rewritten.
 
 Perturbed weights need never be built: x (W + s a bᵀ) = x W + s (x a) bᵀ. Under `vmap`, the
 first product is then one large one that the whole population shares. Any other use of a weight
@@ -15,12 +15,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from evojax_core.kernels.control import computed
+from evojax_core.kernels.control import computed, elementwise
 
 # The label of the axis that the factors of a low-rank term share.
 RANK = -1
 
 _MOST_TERMS, _MOST_ENTRIES = 32, 256
+_SINES = {"sin": elementwise(lax.sin), "cos": elementwise(lax.cos)}
 _CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"}
 
 
@@ -69,6 +70,11 @@ def with_small_products_unrolled(function: Callable[[], Any]) -> Any:
     return _rewritten(lambda _: function(), [], _unrolling)
 
 
+def with_sines_apart(function: Callable[[], Any]) -> Any:
+    """`function()`, with each sine and cosine made once. XLA would repeat it for every use."""
+    return _rewritten(lambda _: function(), [], _separating)
+
+
 def _rewritten(function: Any, weights: list[Perturbed], rule: Rule) -> Any:
     closed, shapes = jax.make_jaxpr(function, return_shape=True)([w.base for w in weights])
     outputs = _evaluate(closed, [_Value(weight, True) for weight in weights], rule)
@@ -114,6 +120,21 @@ def _by_terms(left: Array, right: Array, axes: tuple[int, int]) -> Array:
     pairs = zip(jnp.moveaxis(left, axes[0], 0), jnp.moveaxis(right, axes[1], 0), strict=True)
     terms = [a.reshape(a.shape + (1,) * b.ndim) * b for a, b in pairs]
     return sum(terms[1:], terms[0])
+
+
+def _separating(equation: Any, inputs: list[_Value]) -> list[_Value]:
+    name = equation.primitive.name
+    if name == "jit":
+        return _varying(_separated(equation.params["jaxpr"], *_arrays(inputs)))
+    if name in _SINES:
+        return _varying([_SINES[name](inputs[0].array)])
+    return _unchanged(equation, inputs)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _separated(jaxpr: Any, *arrays: Array) -> list[Array]:
+    """A jitted function stays one, so that it is still traced only once."""
+    return _arrays(_evaluate(jaxpr, _varying(arrays), _separating))
 
 
 def _splitting(equation: Any, inputs: list[_Value]) -> list[_Value]:

@@ -15,7 +15,7 @@ from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
 from evojax_core.kernels import random
 from evojax_core.kernels.control import max_over_runs, select
-from evojax_core.kernels.rewriting import with_small_products_unrolled
+from evojax_core.kernels.rewriting import with_sines_apart, with_small_products_unrolled
 from evojax_core.kernels.threefry import is_key
 from evojax_core.problems.neural.models import Apply, Network, output_of, with_apply
 from evojax_core.settings import whole_number
@@ -250,7 +250,7 @@ def _play(
         action, remembered = (acted, None) if memory is None else acted
         # A copy, since Brax's steps write into the dicts of the state that they are given.
         state = jax.tree.map(lambda leaf: leaf, world["state"])
-        observation, state, reward, done = step(key, state, action)
+        observation, state, reward, done = with_sines_apart(lambda: step(key, state, action))
         gain = jnp.where(live, jnp.asarray(reward, jnp.float32).reshape(()), 0)
         new = {"observation": observation, "state": state, "memory": remembered}
         return episode | {
