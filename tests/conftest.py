@@ -41,7 +41,7 @@ def compilations():
 
 @pytest.fixture
 def chunks(monkeypatch):
-    """For each chunk that is run: its generations, and which lanes hold a run."""
+    """For each chunk that is run, on one CPU device: its generations, and which lanes hold a run."""
     call, made = programs.ChunkProgram.__call__, []
 
     def counted(self, inputs, state, present, generations):
@@ -50,7 +50,8 @@ def chunks(monkeypatch):
         return state, count
 
     monkeypatch.setattr(programs.ChunkProgram, "__call__", counted)
-    return made
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield made
 
 
 @pytest.fixture

@@ -333,7 +333,9 @@ def test_any_function_of_the_generation_is_a_schedule():
     )
 
 
-def test_lapack_calls_in_a_function_do_not_hang():
+@pytest.mark.parametrize("devices", ["1", "3"])
+def test_lapack_calls_in_a_function_do_not_hang(devices, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", devices)
     script = """
 import jax.numpy as jnp, evojax_core as evo
 f = lambda x: jnp.linalg.cholesky(jnp.eye(40) + jnp.outer(x, x)).trace()

@@ -1,6 +1,7 @@
 """From cells to tables, in blocks that fit their devices."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -40,12 +41,21 @@ def make_tables(
         # Blocks suit the table that the median run is in, so that few lanes go empty.
         usual = np.quantile(sizes[group], 0.5, weights=sizes[group], method="inverted_cdf")
         runs = math.ceil(usual / processes)
-        placement = _fitting(group, place(group.need, runs, len(group.shelves), devices))
+        placement = _fitting(group, _placed(group, runs, devices))
         stays = may_stay and cell.search.algorithm.wanted_stage(memory) is None
         for shelf, size in zip(group.shelves, sizes[group], strict=True):
             kind = ResidentTable if stays and size <= placement.lanes else Table
             tables.append(kind(group, shelf, keys, placement))
     return tables
+
+
+def _placed(group: Group, runs: int, devices: tuple[Any, ...]) -> Placement:
+    """On all devices, unless they are CPUs that would make foreign calls at the same time."""
+    placement = place(group.need, runs, len(group.shelves), devices)
+    shares_threads = placement.platform == "cpu" and len(placement.devices) > 1
+    if shares_threads and program_of(group.structure, group.batched, placement).takes_turns:
+        return place(group.need, runs, len(group.shelves), devices[:1])
+    return placement
 
 
 def _fitting(group: Group, placement: Placement) -> Placement:

@@ -127,6 +127,12 @@ class ChunkProgram:
                 self.executable = self._lowered.compile(_OPTIONS.get(self.placement.platform))
                 self._lowered = None
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether it makes foreign calls, and so must never run beside another that does."""
+        self.lower()
+        return self._turn is _FOREIGN_CALLS
+
     @functools.cached_property
     def needed(self) -> int:
         """The bytes that it takes on each device."""
