@@ -41,7 +41,7 @@ def compilations():
 
 @pytest.fixture
 def chunks(monkeypatch):
-    """For each chunk that is run, on one CPU device: its generations, and which lanes hold a run."""
+    """For each chunk, run on one CPU device: its generations, and which lanes hold a run."""
     call, made = programs.ChunkProgram.__call__, []
 
     def counted(self, inputs, state, present, generations):
