@@ -90,6 +90,13 @@ def test_an_error_names_the_candidate_and_the_work_is_kept(tmp_path):
     assert resumed.best.value == evo.run(SMALL, problem, generations=6).best.value
 
 
+def test_a_function_may_return_the_same_array_every_time():
+    out = np.zeros(1)
+    problem = evo.Problem(lambda x: np.sum(x * x, keepdims=True, out=out), BOX, host=True)
+    population = evo.run(SMALL, problem, generations=1).population
+    np.testing.assert_allclose(population.values, (population.solutions**2).sum(axis=1), rtol=1e-6)
+
+
 def _raising(error):
     raise error
 

@@ -1,6 +1,7 @@
 """Calling a host function on a question's candidates, in this thread or on an executor."""
 
 import concurrent.futures
+import copy
 import dataclasses
 import functools
 import uuid
@@ -55,7 +56,9 @@ class Calls:
         returned: list[Any] = []
         try:
             for row, call in enumerate(self._calls):
-                returned.append(call() if self._futures is None else self._futures[row].result())
+                returned.append(
+                    _call(call) if self._futures is None else self._futures[row].result()
+                )
         except Exception as error:
             self._explain(error, returned)
             raise
@@ -89,8 +92,9 @@ class Calls:
             error.add_note(f"This came from {name}, called with {left[0]}.")
 
 
-def _call(call: Callable[[], Any], _token: uuid.UUID) -> Any:
-    return call()
+def _call(call: Callable[[], Any], _token: uuid.UUID | None = None) -> Any:
+    """A copy of what it returns, since a simulator may fill the same array again."""
+    return copy.deepcopy(call())
 
 
 def solutions_of(problem: Problem, question: Question) -> list[Any]:

@@ -149,7 +149,7 @@ def _work(
             due = time.monotonic() + SAVE_SECONDS
 
     try:
-        unfinished = hosts.enter(tables) or scheduler.run(watch)
+        unfinished = scheduler.run(watch)
         return unfinished if cluster is None else cluster.finish(unfinished, watch)
     finally:
         bar.close()

@@ -11,7 +11,6 @@ import numpy as np
 
 from evojax_core.algorithms.population import Form
 from evojax_core.engine.objective import Question
-from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.calling import Calls
 from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.hosting import Dialogue
@@ -65,8 +64,8 @@ class Hosts:
             for _, _, cell in firsts
         )
 
-    def enter(self, tables: list[Table]) -> Stop | None:
-        """Give the runs what `discover` evaluated. If that broke off, so does the call."""
+    def enter(self, tables: list[Table]) -> None:
+        """Give the runs what `discover` evaluated. If that broke off, raise its failure now."""
         for table, block, cell in _first_runs(tables):
             if made := self._made.get(cell.key):
                 dialogue = table.dialogue(block)
@@ -75,11 +74,8 @@ class Hosts:
                 table.put(block, dialogue.state())
                 # A table holds only whole generations, so the rest is needed once more.
                 del made[: len(made) - len(dialogue.answers)]
-        if self._failure is None:
-            return None
-        if isinstance(self._failure, KeyboardInterrupt):
-            return Stop.INTERRUPTED
-        raise self._failure
+        if self._failure is not None:
+            raise self._failure
 
     def advance(
         self, turns: list[tuple[Table, Block]], keep: Callable[[Table, Block, list[Any]], None]

@@ -94,6 +94,7 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     if is_cpu:
         by_evaluation = 4 * _CPU_BLOCK_BYTES // evaluation
         if need.repeated:
+            # What a loop works on counts, and not the tables that were made before it.
             by_evaluation = min(8 * CPU_LOOP_BYTES // need.repeated, piece_bytes // evaluation)
         most = min(_CPU_BLOCK_BYTES // need.largest, by_evaluation, _CPU_MOST_LANES)
     else:

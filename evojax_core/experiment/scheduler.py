@@ -43,11 +43,13 @@ class Scheduler:
 
     def run(self, watch: Callable[[], None]) -> Stop:
         """Work, calling `watch` now and then. Returns the reason for any runs left unfinished."""
-        for table in self.tables:
-            turns = self._host_turns if table.on_host else self._turns
-            turns.extend((table, stage) for stage in table.enqueue(np.flatnonzero(table.owned)))
         pool = concurrent.futures.ThreadPoolExecutor(self._workers, "evojax_core")
         try:
+            self._hosts.enter(self.tables)
+            for table in self.tables:
+                stages = table.enqueue(np.flatnonzero(table.owned))
+                turns = self._host_turns if table.on_host else self._turns
+                turns.extend((table, stage) for stage in stages)
             compiling = []
             for program in dict.fromkeys(t.program(stage) for t, stage in self._turns):
                 # Each program compiles while the next is traced.
