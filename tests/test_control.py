@@ -100,6 +100,13 @@ def test_pgpe_solves_cartpole_as_gymnax_itself_counts():
 
 
 @jax.numpy_dtype_promotion("standard")
+def test_a_pendulum_policy_does_not_decay_with_more_generations():
+    needs("gymnax")
+    problem = problems.gymnax("Pendulum-v1", held_out_episodes=1000)
+    assert np.median(evo.run(evo.PGPE(), problem, generations=800, runs=4).best.held_out) > -175
+
+
+@jax.numpy_dtype_promotion("standard")
 def test_a_brax_pendulum_learns_to_stand():
     needs("brax.envs")
     with warnings.catch_warnings():

@@ -204,9 +204,10 @@ class PGPE(_Mirrored):
 
     Args:
         sigma_rate: The learning rate of the step sizes, which change by at most a fifth a time.
+            Under noise, a higher one lets them wander until a trained policy decays.
     """
 
-    sigma_rate: Number = number(0.25, 0, kw_only=True)
+    sigma_rate: Number = number(0.1, 0, kw_only=True)
 
     usual_sigma, usual_rate = 1.0, 0.4
 
