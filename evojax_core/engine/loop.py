@@ -84,7 +84,7 @@ def run_chunk(
         return search.advance(run)
 
     @for_each_run
-    def record(search: Search, limits: Limits, run: Run, history: Array, active: Array) -> Array:
+    def recorded(search: Search, limits: Limits, run: Run, history: Array, active: Array) -> Array:
         return job.recorder.write(history, search, run, active)
 
     @for_each_run
@@ -106,7 +106,7 @@ def run_chunk(
             verdict = verdict_of(run)
             due = job.recorder.is_due(run.books.generation) | (verdict != Stop.RUNNING)
             needed = ((active & due) | (made == generations)).any()
-            history = if_any(needed, lambda old: record(run, old, active), block.history)
+            history = if_any(needed, lambda old: recorded(run, old, active), block.history)
             return _Block(run, verdict, history, made)
 
         return lax.while_loop(goes_on, generation, block)

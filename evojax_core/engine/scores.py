@@ -46,7 +46,7 @@ def parts_of(returned: Any, name: str, *, host: bool) -> Score:
         for part in (score.inequalities, score.equalities, score.descriptor)
     )
     aux = jax.tree.map(lambda leaf: _array(leaf, name, xp), score.aux)
-    return Score(_numbers(score.value, name, xp), inequalities, equalities, descriptor, aux)
+    return Score(values_of(score, name, host=host), inequalities, equalities, descriptor, aux)
 
 
 def marks_of(parts: Score, name: str, maximize: Any, slack: Any) -> Population:

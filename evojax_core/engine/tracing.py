@@ -60,10 +60,9 @@ class Program:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and (self._identity, self.form) == (
-            other._identity,
-            other.form,
-        )
+        if not isinstance(other, Program):
+            return False
+        return self._identity == other._identity and self.form == other.form
 
 
 # The programs and constants of the problems that one call has traced, by their structure.

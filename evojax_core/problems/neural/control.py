@@ -84,11 +84,15 @@ class Policy(eqx.Module):
 
     def input(self, observation: Any) -> Any:
         """What the model is given for an observation."""
-        parts = [jnp.asarray(x, jnp.float32) for x in self.layout.flatten_up_to(observation)]
-        numbers, split = ravel_pytree(self.layout.unflatten(parts))
+        numbers, split = self.vector(observation)
         if self.statistics is not None:
             numbers = self.statistics.normalised(numbers)
         return numbers if self.flattens else split(numbers)
+
+    def vector(self, observation: Any) -> tuple[Array, Callable[[Array], Any]]:
+        """An observation as one float32 vector, and the function that splits such a vector."""
+        parts = [jnp.asarray(x, jnp.float32) for x in self.layout.flatten_up_to(observation)]
+        return ravel_pytree(self.layout.unflatten(parts))
 
     def _action(self, output: Array) -> Array:
         if self.limits is None:
@@ -234,7 +238,7 @@ def _play(
 
     def begin(key: Array) -> dict[str, Any]:
         observation, state = reset(key)
-        first = _numbers(observation)
+        first = policy.vector(observation)[0]
         zero = jnp.zeros_like(first)
         seen = None if statistics is None else {"count": zero.sum(), "sums": zero, "squares": zero}
         world = {"observation": observation, "state": state, "memory": memory}
@@ -243,7 +247,7 @@ def _play(
     def advance(episode: dict[str, Any], key: Array) -> dict[str, Any]:
         world, live, seen = episode["world"], ~episode["done"], episode["seen"]
         if statistics is not None:
-            apart = jnp.where(live, _numbers(world["observation"]) - episode["first"], 0)
+            apart = jnp.where(live, policy.vector(world["observation"])[0] - episode["first"], 0)
             more = {"count": live.astype(jnp.float32), "sums": apart, "squares": apart * apart}
             seen = jax.tree.map(jnp.add, seen, more)
         acted = with_small_products_unrolled(lambda: policy(world["observation"], world["memory"]))
@@ -276,10 +280,6 @@ def _play(
         else jax.vmap(_summarised)(batch["first"], batch["seen"]).pooled()
     )
     return batch["return"].mean(), seen
-
-
-def _numbers(observation: Any) -> Array:
-    return ravel_pytree(jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), observation))[0]
 
 
 @jax.jit
