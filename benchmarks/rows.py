@@ -60,7 +60,7 @@ def _beside_plain(maker: str, **arguments) -> list[Side]:
 def _networks(maker: str, **arguments) -> list[Side]:
     return [
         Side("evojax_core", f"networks:{maker}", {"side": "ours", **arguments}),
-        Side("evosax", f"networks:{maker}", {"side": "evosax"}),
+        Side("evosax", f"networks:{maker}", {"side": "evosax", **arguments}),
     ]
 
 
@@ -161,6 +161,17 @@ ROWS = [
         1,
         quality="return",
         **_TIMED,
+    ),
+    Row(
+        "cartpole-batch",
+        "CartPole, time to solve, in one call",
+        (16, 256, 114),
+        _networks("cartpole", at_once=True),
+        None,
+        1,
+        quality="return",
+        device="gpu",
+        **_TIMED | {"scales": True},
     ),
     Row("nsga2", "NSGA-II on ZDT1", (64, 100, 30), _nsga2("zdt1"), 20, device="cpu", **_FRONTS),
     Row(

@@ -3,6 +3,8 @@ import importlib.metadata
 import os
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Workers share one GPU, so none may claim most of its memory in advance.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Tests mostly compile, which these flags nearly halve. The newest JAX is tested as it comes.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault(

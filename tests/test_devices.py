@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import gpu_forms
 import numpy as np
 import pytest
 
@@ -40,6 +41,13 @@ def test_one_large_run_exchanges_only_its_scores_and_its_update(report):
 
 def test_islands_agree_exactly_across_devices(report):
     assert report["islands 2"][:2] == [report["islands 1"][0], 2]
+
+
+def test_the_forms_for_a_gpu_give_what_those_for_a_cpu_do():
+    command, on_cpu = [sys.executable, SUPPORT / "gpu_forms.py"], {"JAX_PLATFORMS": "cpu"}
+    theirs = json.loads(subprocess.check_output(command, env=os.environ | on_cpu, timeout=300))
+    for name, ours in gpu_forms.outcomes().items():
+        np.testing.assert_allclose(theirs[name], ours, rtol=1e-4, atol=1e-5, err_msg=name)
 
 
 def test_work_is_split_until_it_fits_or_is_refused_with_its_size(monkeypatch, chunks):

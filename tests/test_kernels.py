@@ -35,7 +35,8 @@ def test_words_equal_jax_word_for_word(pairs):
         [jnp.full(pairs, 7, jnp.uint32), jnp.arange(pairs, dtype=jnp.uint32)]
     )
     for key, words in zip(keys, ours, strict=True):
-        np.testing.assert_array_equal(words, threefry_2x32(jax.random.key_data(key), counters))
+        halves = threefry_2x32(jax.random.key_data(key), counters).reshape(2, pairs)
+        np.testing.assert_array_equal(words, halves.T.reshape(-1))
 
 
 def test_split_is_jax_split(key):

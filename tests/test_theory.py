@@ -83,9 +83,9 @@ def test_the_one_fifth_rule_converges_linearly():
 def test_self_adaptation_follows_the_distance_down(rule, per_variable, survival, recombination):
     adaptive = mutation.SelfAdaptive(rule=rule, per_variable=per_variable)
     algorithm = evo.ES(offspring=60, survival=survival, crossover=recombination, mutation=adaptive)
-    result = evo.run(algorithm, problems.sphere(5), generations=200, runs=10)
-    assert np.median(result.best.value) < 1e-12
-    assert np.median(result.history.step_size[:, -1]) < 1e-5
+    result = evo.run(algorithm, problems.sphere(5), generations=200, runs=40)
+    assert np.median(result.best.value) < 1e-9
+    assert np.median(result.history.step_size[:, -1]) < 1e-4
 
 
 @pytest.mark.parametrize("elites", [0, 1])

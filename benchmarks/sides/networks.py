@@ -38,12 +38,15 @@ def _digits():
     return (images[:4000], labels[:4000]), (images[4000:], labels[4000:])
 
 
-def _ours(algorithm, problem):
+def _ours(algorithm, problem, runs=1):
+    """`attempt(seed, generations)` gives the evaluations and the runs' median held-out score."""
     import evojax_core as evo
 
     def attempt(seed, generations):
-        result = evo.run(algorithm, problem, generations=generations, seed=seed, progress=False)
-        return result.evaluations, result.best.held_out
+        result = evo.run(
+            algorithm, problem, generations=generations, runs=runs, seed=seed, progress=False
+        )
+        return result.evaluations.sum(), np.median(result.best.held_out)
 
     return attempt
 
@@ -57,16 +60,17 @@ def _our_classifier(population, rank):
     return _ours(algorithm, problem)
 
 
-def _our_controller(population):
+def _our_controller(population, runs):
     import evojax_core as evo
 
     algorithm = evo.OpenES(
         population_size=population, sigma=POLICY_SIGMA, learning_rate=POLICY_RATE
     )
-    return _ours(algorithm, evo.problems.gymnax("CartPole-v1", Controller(), episodes=EPISODES))
+    problem = evo.problems.gymnax("CartPole-v1", Controller(), episodes=EPISODES)
+    return _ours(algorithm, problem, runs)
 
 
-def _evosax(population, start, sigma, rate, first, costs_of, held_out):
+def _evosax(population, start, sigma, rate, first, costs_of, held_out, runs=1):
     """`costs_of(key, candidates, extra)` gives their costs and the next `extra`."""
     from evosax.algorithms import Open_ES
 
@@ -80,13 +84,19 @@ def _evosax(population, start, sigma, rate, first, costs_of, held_out):
         costs, extra = costs_of(score_key, candidates, extra)
         return strategy.tell(tell_key, candidates, costs, state, params)[0], extra, key
 
-    @jax.jit
     def train(key, generations):
         carry = strategy.init(key, start, params), first, key
         state, extra, key = jax.lax.fori_loop(0, generations, lambda _, c: generation(c), carry)
         return held_out(key, strategy.get_mean(state), extra)
 
-    return lambda seed, n: (population * n, float(train(jax.random.key(seed), n)))
+    @jax.jit
+    def scores(seed, generations):
+        key = jax.random.key(seed)
+        if runs == 1:
+            return train(key, generations)
+        return jax.vmap(train, (0, None))(jax.random.split(key, runs), generations)
+
+    return lambda seed, n: (runs * population * n, np.median(np.asarray(scores(seed, n))))
 
 
 def _evosax_classifier(population):
@@ -107,7 +117,7 @@ def _evosax_classifier(population):
     return _evosax(population, start, SIGMA, RATE, None, costs_of, accuracy)
 
 
-def _evosax_controller(population):
+def _evosax_controller(population, runs):
     from evosax.problems import GymnaxProblem
 
     class Greedy(Controller):
@@ -125,7 +135,7 @@ def _evosax_controller(population):
 
     key = jax.random.key(0)
     start, first = Controller().init(key, jnp.zeros(4)), training.init(key)
-    return _evosax(population, start, POLICY_SIGMA, POLICY_RATE, first, costs_of, held_out)
+    return _evosax(population, start, POLICY_SIGMA, POLICY_RATE, first, costs_of, held_out, runs)
 
 
 def _classifier(side, population, rank):
@@ -146,6 +156,8 @@ def to_accuracy(side, runs, population, generations, rank=None, **_):
     return until_reached(_classifier(side, population, rank), ACCURACY, runs, generations)
 
 
-def cartpole(side, runs, population, generations, **_):
-    attempt = (_our_controller if side == "ours" else _evosax_controller)(population)
-    return until_reached(attempt, SOLVED, runs, generations)
+def cartpole(side, runs, population, generations, at_once=False, **_):
+    """Each run is a call, or `at_once` all are one, which is long enough for half to solve it."""
+    calls, each = (1, runs) if at_once else (runs, 1)
+    attempt = (_our_controller if side == "ours" else _evosax_controller)(population, each)
+    return until_reached(attempt, SOLVED, calls, generations)

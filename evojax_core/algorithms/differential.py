@@ -10,9 +10,10 @@ from evojax_core.algorithms.founding import Founding
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
-from evojax_core.kernels.control import select, take
+from evojax_core.kernels.control import take
 from evojax_core.kernels.ordering import argbest, best_first
 from evojax_core.kernels.records import record
+from evojax_core.kernels.traffic import overwritten, written
 from evojax_core.settings import Number, choice, count, number, probability
 from evojax_core.spaces import Genomes, Numeric, Space
 
@@ -68,10 +69,8 @@ class DE(Algorithm):
         donor_key, best_key, cross_key, found_key = random.split(key, 4)
         genomes, size = state.population.genomes, self.population_size
         own = jnp.arange(size, dtype=jnp.int32)
-        donors = [
-            take(genomes, rows)
-            for rows in random.distinct(donor_key, (self._donors, size), size, own)
-        ]
+        drawn = written(random.distinct(donor_key, (self._donors, size), size, own))
+        donors = [take(genomes, rows) for rows in drawn]
         base, kind = genomes, self.strategy.split("/")[0]
         if kind == "rand":
             base = donors.pop()
@@ -88,7 +87,7 @@ class DE(Algorithm):
 
     def tell(self, space: Space, pending: Members, scored: Population, key: Array) -> Members:
         held, founding = pending.population, pending.founding
-        return Members(select(scored.matches(held), scored, held), founding.done())
+        return Members(overwritten(scored.matches(held), scored, held), founding.done())
 
     def wanted(self, state: Members) -> Array:
         return state.founding.wanted(self.population_size)

@@ -7,14 +7,13 @@ the seeds, which have their costs already.
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from evojax_core.algorithms.population import Population
-from evojax_core.kernels.control import length, max_over_runs, rarely, select, take, with_tail
-from evojax_core.kernels.pieces import room
+from evojax_core.kernels.control import length, select, take, with_tail
 from evojax_core.kernels.records import record
+from evojax_core.kernels.traffic import replaced_rarely
 from evojax_core.spaces import Continuous, Genomes, Numeric, Space
 
 
@@ -59,21 +58,12 @@ class Founding:
         """The first generation's candidates if it is due, and otherwise `later`."""
         batch = length(later)
 
-        def found(rest: Genomes) -> Genomes:
+        def found() -> Genomes:
             is_random = jnp.arange(batch, dtype=jnp.int32) < self.missing
-            return select(is_random, space.sample(key, batch), with_tail(rest, held))
+            drawn = space.sample(key, batch)
+            return select(is_random, drawn, with_tail(drawn, held))
 
-        if room().platform != "gpu":
-            return rarely(self.due, found, later)
-        # On a GPU, passing `later` through the branch would copy it, and part it from its scoring.
-        first = lax.cond(
-            max_over_runs(self.due),
-            lambda: found(space.blank(batch)),
-            lambda: jax.tree.map(
-                lambda leaf: lax.empty(leaf.shape, leaf.dtype), space.blank(batch)
-            ),
-        )
-        return select(self.due, first, later)
+        return replaced_rarely(self.due, found, later)
 
     def known(self, held: Population, batch: int) -> Population:
         """For each candidate, the marks that it has as a seed, or else the worst cost."""

@@ -125,5 +125,9 @@ class Generational(Breeding):
     def usually_wanted(self) -> int:
         return self.plan.children
 
+    @property
+    def mixes_rows(self) -> bool:
+        return self.plan.plus or self.plan.batch == self.plan.parents
+
     def population(self, state: Lineage) -> Population:
         return state.parents

@@ -71,6 +71,11 @@ class Algorithm(Part):
         return False
 
     @property
+    def mixes_rows(self) -> bool:
+        """Whether its next population is gathered from this one, and so cannot overwrite it."""
+        return False
+
+    @property
     def learning(self) -> Learning | None:
         return None
 

@@ -10,9 +10,10 @@ from evojax_core.algorithms.founding import Founding
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
-from evojax_core.kernels.control import select, take
+from evojax_core.kernels.control import take
 from evojax_core.kernels.ordering import argbest
 from evojax_core.kernels.records import record
+from evojax_core.kernels.traffic import overwritten
 from evojax_core.settings import Number, choice, count, number
 from evojax_core.spaces import Genomes, Numeric, Space
 
@@ -62,25 +63,25 @@ class PSO(Algorithm):
             jnp.asarray(s, dtype) for s in (self.inertia, self.cognitive, self.social)
         )
         first, second = random.coarse_uniform_pair(pull_key, here.shape, dtype)
+        is_on_bound = (here == space.low) | (here == space.high)
         velocities = (
-            inertia * state.velocities
+            inertia * jnp.where(is_on_bound, -0.5, 1).astype(dtype) * state.velocities
             + cognitive * first * space.offset(here, bests.genomes)
             + social * second * space.offset(here, take(bests.genomes, self._leaders(bests.costs)))
         )
+        # Only the step that is possible is kept, so that no speed builds up against a bound. The
+        # margin lets it end on the bound itself, however the sum rounds.
+        margin = 1 + 4 * jnp.finfo(dtype).eps
+        down, up = (margin * space.offset(here, bound) for bound in (space.low, space.high))
+        velocities = jnp.where(state.founding.due, 0, jnp.clip(velocities, down, up))
         there = state.founding.candidates(
             space, found_key, bests.genomes, space.move(here, velocities)
         )
         return there, dataclasses.replace(state, velocities=velocities)
 
     def tell(self, space: Any, pending: Swarm, scored: Population, key: Array) -> Swarm:
-        there, founding = scored.genomes, pending.founding
-        # Only the step that was possible is kept, so that no speed builds up against a bound.
-        turned = (there == space.low) | (there == space.high)
-        velocities = jnp.where(
-            turned, space.offset(there, pending.positions) / 2, pending.velocities
-        )
-        bests = select(scored.matches(pending.bests), scored, pending.bests)
-        return Swarm(there, jnp.where(founding.due, 0, velocities), bests, founding.done())
+        bests = overwritten(scored.matches(pending.bests), scored, pending.bests)
+        return Swarm(scored.genomes, pending.velocities, bests, pending.founding.done())
 
     def wanted(self, state: Swarm) -> Array:
         return state.founding.wanted(self.population_size)

@@ -60,6 +60,10 @@ class Wrapper(Algorithm):
         return self.algorithm.collapses
 
     @property
+    def mixes_rows(self) -> bool:
+        return self.algorithm.mixes_rows
+
+    @property
     def learning(self) -> Learning | None:
         return self.algorithm.learning
 

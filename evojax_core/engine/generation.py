@@ -17,6 +17,7 @@ from evojax_core.kernels.control import length, rarely, select, take, with_tail
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.records import record
 from evojax_core.kernels.threefry import as_key
+from evojax_core.kernels.traffic import written
 from evojax_core.operators.mutation import Multiscale
 from evojax_core.settings.schedules import at_time
 from evojax_core.spaces import Genomes
@@ -171,7 +172,9 @@ class Search:
             size, wanted = length(candidates), algorithm.wanted(memory)
             is_new = jnp.arange(size, dtype=jnp.int32) < (size if wanted is None else wanted)
             candidates = select(is_new, stirred, candidates)
-        return space.repair(_like(space, candidates)), pending
+        candidates = space.repair(_like(space, candidates))
+        # Fused into a sum over an odd row, a GPU thread would make one gene, and not four.
+        return written(candidates) if space.size % 2 else candidates, pending
 
     def _score(
         self, candidates: Any, used: Any, books: Books, occasion: Occasion

@@ -12,8 +12,12 @@ from evojax_core.engine.generation import Run, Search
 from evojax_core.engine.history import Recorder
 from evojax_core.engine.stopping import Limits, Stop
 from evojax_core.kernels.control import if_any, rarely, select
+from evojax_core.kernels.pieces import room
 from evojax_core.kernels.records import record
 from evojax_core.settings import Bundle
+
+# Below this, copying a block's state costs less than compiling a second generation.
+_LEAST_BYTES_IN_PAIRS = 1 << 24
 
 
 @record
@@ -109,7 +113,11 @@ def run_chunk(
             history = if_any(needed, lambda old: recorded(run, old, active), block.history)
             return _Block(run, verdict, history, made)
 
-        return lax.while_loop(goes_on, generation, block)
+        def two_generations(block: _Block) -> _Block:
+            block = generation(block)
+            return lax.cond(goes_on(block), generation, lambda block: block, block)
+
+        return lax.while_loop(goes_on, two_generations if in_pairs else generation, block)
 
     def until_all_stop(block: _Block) -> _Block:
         def stretch(carry: tuple[_Block, Array, Any]) -> tuple[_Block, Array, Any]:
@@ -126,6 +134,9 @@ def run_chunk(
         return block._replace(run=run, verdict=verdict)
 
     run = begin(progress.run)
+    # A loop ends each turn in the buffers that it began in. Two generations get there uncopied.
+    is_large = sum(leaf.nbytes for leaf in jax.tree.leaves(run.memory)) >= _LEAST_BYTES_IN_PAIRS
+    in_pairs = room().platform == "gpu" and is_large and job.search.algorithm.mixes_rows
     block = _Block(run, verdict_of(run), progress.history, jnp.int32(0))
     # The outer loop is a fifth of the compile time, and a fixed budget does not need it.
     staggered = job.limits.staggered or jax.eval_shape(own_rules, run) != (None, None)

@@ -101,8 +101,7 @@ def execute(
         for table in tables:
             progress = table.shown()
             for index, cell in enumerate(table.shelf.cells):
-                rows[cell] = read_rows(table, progress, index, table.rows_of(index))
-                rows[cell]["delivered"] = cell.problem.space.delivered
+                rows[cell] = read_rows(table, progress, index, table.rows_of(index), is_final=True)
         return finish([(cell.facts, rows[cell]) for cell in cells], unfinished)
 
     with contextlib.ExitStack() as cleanup:

@@ -26,9 +26,11 @@ _HARMLESS_CALLS = {"mhlo.topk", "Sharding"}
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},
-    # A loop inside a command buffer does not wait for the host at each turn.
     "gpu": {
-        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE"
+        # A loop inside a command buffer does not wait for the host at each turn.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+        # It moves arithmetic to the shape of a gather, where it no longer fuses with what follows.
+        "xla_disable_hlo_passes": "reshape-mover",
     },
 }
 

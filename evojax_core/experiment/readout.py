@@ -4,6 +4,7 @@ It takes two steps. `read_rows` needs the user's space, and gives plain arrays t
 `make_result` needs nothing else.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from evojax_core.experiment.solution_sets import Archive, Front
 from evojax_core.experiment.table import Table
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
+from evojax_core.spaces import Bits
 
 # Pytrees of NumPy arrays with a row a run, by name.
 Rows = dict[str, Any]
@@ -27,8 +29,13 @@ Rows = dict[str, Any]
 _REASONS = np.array(["unfinished", *(reason.name.lower() for reason in list(Stop)[1:])])
 
 
-def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
-    """Some rows of one cell, out of the progress of a whole table."""
+def read_rows(
+    table: Table, progress: Any, cell_index: int, rows: Any, *, is_final: bool = False
+) -> Rows:
+    """Some rows of one cell, out of the progress of a whole table.
+
+    Final rows go straight to `make_result`, and so may hold functions.
+    """
     cell = table.shelf.cells[cell_index]
     run, records, mean, verdict = jax.tree.map(lambda column: column[rows], progress)
     algorithm, space = cell.search.algorithm, cell.problem.space
@@ -38,8 +45,12 @@ def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
     def present(genomes: Any) -> Any:
         return None if genomes is None else space.in_context(space.present(genomes), run.context)
 
+    # Unpacking a population of bits can take as long as evolving it on a GPU.
+    stays_packed = is_final and type(space) is Bits and population.genomes is not None
     with cell.problem.precision():
         sometimes = {
+            "delivered": space.delivered if is_final else None,
+            "presented": space.present if stays_packed else None,
             "best details": None if books.best.details is None else vars(books.best.details),
             "details": None if population.details is None else vars(population.details),
             "niches": algorithm.niches(run.memory),
@@ -48,7 +59,7 @@ def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
         return {
             "best solution": present(books.best.genomes),
             "best cost": books.best.costs,
-            "solutions": present(population.genomes),
+            "solutions": population.genomes if stays_packed else present(population.genomes),
             "costs": population.costs,
             "mean": present(mean),
             "evaluations": np.asarray(books.evaluations),
@@ -63,12 +74,9 @@ def read_rows(table: Table, progress: Any, cell_index: int, rows: Any) -> Rows:
 
 def make_result(facts: Facts, rows: Rows, unfinished: Stop, *, single: bool) -> Result:
     """With `single`, the result is that of the only run, with no axis of runs."""
-    # Rows that have not been through a file bring their space's own last touch.
     rows = dict(rows)
-    delivered, reader = (
-        rows.pop("delivered", lambda solution: solution),
-        _Reader(facts, rows, single),
-    )
+    delivered = rows.pop("delivered", lambda solution: solution)
+    reader = _Reader(facts, rows, single)
     verdict = np.where(rows["verdict"] == Stop.RUNNING, unfinished, rows["verdict"])
     verdict = np.where(
         reader.found | np.isin(verdict, [Stop.INTERRUPTED, Stop.RUNNING]),
@@ -90,7 +98,7 @@ def make_result(facts: Facts, rows: Rows, unfinished: Stop, *, single: bool) -> 
         hitting_time=hitting_time,
         milestones=milestones,
         _history=reader.history,
-        population=reader.population(),
+        _population=reader.population,
         mean=delivered(shaped(rows["mean"])),
         front=reader.front() if is_plural else None,
         archive=reader.archive() if "niches" in rows else None,
@@ -109,6 +117,10 @@ class _Reader:
         self.members = marks_in(rows, "costs", "details")
         self.scored = self.started & is_valid(rows["best cost"])
         self.found = self.feasible(self.champions)
+
+    @functools.cached_property
+    def solutions(self) -> Any:
+        return self.rows.get("presented", lambda held: held)(self.rows["solutions"])
 
     def shaped(self, tree: Any) -> Any:
         return jax.tree.map(
@@ -158,7 +170,7 @@ class _Reader:
 
     def population(self) -> Members:
         marks = self.members
-        parts = self.rows["solutions"], self.values(marks.objectives), self.violations(marks)
+        parts = self.solutions, self.values(marks.objectives), self.violations(marks)
         aux = None if marks.details is None else marks.details.aux
         return Members(*self.shaped((*parts, aux)))
 
@@ -197,7 +209,7 @@ class _Reader:
         places[present] = np.concatenate(chosen)
         at = np.arange(len(costs))[:, None], places
         solutions = jax.tree.map(
-            lambda leaf: leaf[at] if hasattr(leaf, "shape") else leaf, self.rows["solutions"]
+            lambda leaf: leaf[at] if hasattr(leaf, "shape") else leaf, self.solutions
         )
         parts = _blanked(solutions, present), self.values(costs[at], present), sizes
         reference, optimal = (
@@ -213,7 +225,7 @@ class _Reader:
         values = self.values(marks.objectives, filled)
         gains = (values - niches["baseline"][:, None]) * (1.0 if self.facts.maximize else -1.0)
         parts = (
-            _blanked(self.rows["solutions"], filled),
+            _blanked(self.solutions, filled),
             values,
             _blanked(marks.details.descriptor, filled),
             niches["centres"],
@@ -236,8 +248,10 @@ def _blanked(solutions: Any, found: np.ndarray) -> Any:
     """NaN in place of real numbers that were never scored."""
 
     def blank(leaf: Any) -> Any:
-        is_real = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
-        return np.where(_along(found, leaf), leaf, np.nan) if is_real else leaf
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
+            leaf = leaf.copy()
+            leaf[np.nonzero(~found)] = np.nan
+        return leaf
 
     return solutions if found.all() else jax.tree.map(blank, solutions)
 

@@ -113,7 +113,6 @@ class Result:
             "interrupted", "unfinished" in loaded work, "failed" if no evaluation was valid, or
             "infeasible" if none met the constraints.
         hitting_time: The very evaluation that first met the target, or NaN. None without a target.
-        population: The final `solutions` and their `values`.
         mean: The centre of the search distribution, for methods that have one.
         archive: The elite of each cell, for `MAPElites`.
     """
@@ -130,7 +129,7 @@ class Result:
     hitting_time: Any
     milestones: Milestones | None
     _history: Callable[[], History]
-    population: Members
+    _population: Callable[[], Members]
     mean: Any
     front: Front | None
     archive: Archive | None
@@ -139,6 +138,11 @@ class Result:
     def history(self) -> History:
         """Put together when it is first read, since on a GPU that can take as long as the runs."""
         return self._history()
+
+    @functools.cached_property
+    def population(self) -> Members:
+        """The final `solutions` and their `values`."""
+        return self._population()
 
     def plot(
         self, record: str = "best", *, x: str = "evaluations", ax: "Axes | None" = None

@@ -1,6 +1,6 @@
 """Small dense matrices, at full precision on every device.
 
-On CPU, a library call for each of many small matrices costs more than its arithmetic, so small
+A library call for each of many small matrices costs more than its arithmetic, so small
 sizes are written as elementwise kernels over the whole batch.
 """
 
@@ -58,6 +58,12 @@ def _outer_sum_on_cpu(first: Array, second: Array) -> Array:
     return jnp.matmul(unfused(jnp.matrix_transpose, first), second)
 
 
+def _outer_sum_elsewhere(first: Array, second: Array) -> Array:
+    if first.shape[1] > _MOST_TERMS:
+        return _by_library(first, second)
+    return _by_terms(*lax.optimization_barrier((first, second)))
+
+
 def _factor_by_library(matrices: Array, vectors: Array) -> Array:
     lower = lax.linalg.cholesky(matrices, symmetrize_input=False)
     solved = lax.linalg.triangular_solve(lower, vectors[..., None], left_side=True, lower=True)
@@ -87,10 +93,24 @@ def _factor_on_cpu(matrices: Array, vectors: Array) -> Array:
     )
 
 
+def _factor_elsewhere(matrices: Array, vectors: Array) -> Array:
+    """A kernel for each row of U."""
+    size = matrices.shape[1]
+    if size > _MOST_TERMS:
+        return _factor_by_library(matrices, vectors)
+    places, rows = jnp.arange(size + 1, dtype=jnp.int32)[:, None], list[Array]()
+    for pivot, row in enumerate(lax.optimization_barrier(_batch_last(matrices, vectors))):
+        row -= sum(done[pivot] * done for done in rows)
+        rows.append(
+            lax.optimization_barrier(jnp.where(places >= pivot, row / jnp.sqrt(row[pivot]), 0))
+        )
+    return jnp.stack(rows).transpose(2, 0, 1)
+
+
 def _batch_last(matrices: Array, vectors: Array) -> Array:
     """Each matrix beside its vector, with the batch as the axis that vectorises."""
     return jnp.concatenate([matrices.transpose(1, 2, 0), vectors.T[:, None]], axis=1)
 
 
-_outer_sum = by_rows(_outer_sum_on_cpu, _by_library)
-_cholesky = by_rows(_factor_on_cpu, _factor_by_library)
+_outer_sum = by_rows(_outer_sum_on_cpu, _outer_sum_elsewhere, _by_library)
+_cholesky = by_rows(_factor_on_cpu, _factor_elsewhere, _factor_by_library)

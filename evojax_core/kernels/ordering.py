@@ -17,6 +17,8 @@ from evojax_core.kernels.costs import worst
 _MOST_TO_COUNT = 400
 _RIVALS_PER_PASS = 8
 _MOST_FOR_TOP_K = 8
+# An accelerator counts in short rows, and while all pairs take less time than launching a sort.
+_SHORT_ROW, _MOST_PAIRS = 32, 1 << 26
 
 
 def argbest(costs: Any) -> Array:
@@ -60,13 +62,12 @@ def best_first(costs: Array, count: int | None = None) -> Array:
 
 def by_rank(worths: Any, costs: Array) -> Array:
     """For each cost, the worth of its place. Equal costs share theirs evenly."""
-    order = best_first(costs)
-    first, last = runs_of(take(costs, order))
+    first, last = _spans(costs[None])[0]
     running = np.append(0, np.cumsum(worths, dtype=np.float64)).astype(worths.dtype)
     shared = (take(running, last + 1) - take(running, first)) / (last + 1 - first).astype(
         worths.dtype
     )
-    return take(jnp.where(first == last, worths, shared), invert(order))
+    return jnp.where(first == last, take(worths, first), shared)
 
 
 def runs_of(line: Array) -> tuple[Array, Array]:
@@ -86,20 +87,51 @@ def placed(items: Array, places: Array) -> Array:
     return _placed(items[None], places[None])[0]
 
 
-def _scatter(items: Array, places: Array) -> Array:
+def _scatter(items: Array, places: Array, blank: Any = jnp.zeros) -> Array:
     """With one flat index. Under each `vmap`, a scatter would get another column of them."""
     starts = places.shape[1] * lax.broadcasted_iota(jnp.int32, places.shape, 0)
-    target = jnp.zeros(items.size, items.dtype).at[(starts + places).reshape(-1)]
+    target = blank((items.size,), items.dtype).at[(starts + places).reshape(-1)]
     options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
     return target.set(items.reshape(-1), unique_indices=True, **options).reshape(items.shape)
 
 
-def _order_by_sorting(costs: Array) -> Array:
-    return lax.sort_key_val(costs, lax.broadcasted_iota(jnp.int32, costs.shape, 1))[1]
+def _is_worth_counting(costs: Array) -> bool:
+    return costs.shape[1] <= _SHORT_ROW or costs.size * costs.shape[1] <= _MOST_PAIRS
 
 
-def _ranks_by_sorting(costs: Array) -> Array:
-    return jax.vmap(invert)(_order_by_sorting(costs))
+def _order_elsewhere(costs: Array) -> Array:
+    if _is_worth_counting(costs):
+        return jax.vmap(invert)(_ranks_elsewhere(costs))
+    places = lax.broadcasted_iota(jnp.int32, costs.shape, 1)
+    return lax.sort_key_val(_integer_keys(costs), places)[1]
+
+
+def _ranks_elsewhere(costs: Array) -> Array:
+    if not _is_worth_counting(costs):
+        return jax.vmap(invert)(_order_elsewhere(costs))
+    # Without the barrier, the costs might be computed again for each pair.
+    keys, places = lax.optimization_barrier(_integer_keys(costs)), jnp.arange(costs.shape[1])
+    is_earlier = (places < places[:, None]).astype(keys.dtype)
+    return (keys[:, None] - is_earlier < keys[:, :, None]).sum(axis=2, dtype=jnp.int32)
+
+
+def _spans_by_sorting(costs: Array) -> Array:
+    """For each cost, the first and the last place that it shares with its equals."""
+
+    def of_row(row: Array) -> Array:
+        order = best_first(row)
+        return jnp.stack(take(runs_of(take(row, order)), invert(order)))
+
+    return jax.vmap(of_row)(costs)
+
+
+def _spans_elsewhere(costs: Array) -> Array:
+    if not _is_worth_counting(costs):
+        return _spans_by_sorting(costs)
+    keys = lax.optimization_barrier(_integer_keys(costs))
+    own, rivals = keys[:, :, None], keys[:, None]
+    below, up_to = (is_so.sum(axis=2, dtype=jnp.int32) for is_so in (rivals < own, rivals <= own))
+    return jnp.stack([below, up_to - 1], axis=1)
 
 
 def _order_on_cpu(costs: Array) -> Array:
@@ -148,6 +180,11 @@ def _integer_keys(costs: Array) -> Array:
     return jnp.where(bits < 0, -(bits & worst(bits.dtype)), bits)
 
 
-_placed = by_rows(_scatter, _scatter)
-_order = by_rows(_order_on_cpu, _order_by_sorting)
-_ranks = by_rows(_ranks_on_cpu, _ranks_by_sorting)
+def _like_places(costs: Array) -> Array:
+    return costs.astype(jnp.int32)
+
+
+_placed = by_rows(_scatter, lambda items, places: _scatter(items, places, lax.empty))
+_order = by_rows(_order_on_cpu, _order_elsewhere, _like_places)
+_ranks = by_rows(_ranks_on_cpu, _ranks_elsewhere, _like_places)
+_spans = by_rows(_spans_by_sorting, _spans_elsewhere)

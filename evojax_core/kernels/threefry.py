@@ -63,11 +63,11 @@ def as_key(words: Array) -> Array:
 
 def split(key: Array, count: int = 2, stream: Any = 0) -> Array:
     """`count` new keys. Stream 0 is `jax.random.split`; each other stream is independent of it."""
-    return as_key(draw(key, count, stream=stream).T)
+    return as_key(draw(key, count, stream=stream))
 
 
 def draw(key: Array, pairs: int, transform: Transform | None = None, stream: Any = 0) -> Array:
-    """An array of shape (2, pairs) made from the first `pairs` blocks of a key's stream.
+    """An array of shape (pairs, 2) made from the first `pairs` blocks of a key's stream.
 
     `transform(first, second, lower)` turns each block's two words into two float32s, and must
     give the second where `lower` is true. By default the outputs are the words.
@@ -87,18 +87,18 @@ def _drawing(pairs: int, transform: Transform) -> Kernel:
     def on_cpu(keys: Array, streams: Array) -> Array:
         # A row that ends in part of a vector register would run one block at a time.
         whole = -(-pairs // _VECTOR) * _VECTOR if pairs < _FEW_VECTORS * _VECTOR else pairs
-        if len(keys) * whole > _FEW_BLOCKS:
+        if len(keys) * whole > _FEW_BLOCKS and transform is not _either_word:
             both = unfused(_pack, keys, streams, pairs=whole)
-            return unfused(_unpack, both, transform=transform)[..., :pairs]
+            return unfused(_unpack, both, transform=transform)[:, :pairs]
         # Small draws share one size, so that they share one compiled kernel.
         padded = max(whole, min(_SHARED_PAIRS, _FEW_BLOCKS // len(keys) // _VECTOR * _VECTOR))
-        return unfused(_twice, keys, streams, pairs=padded, transform=transform)[..., :pairs]
+        return unfused(_drawn, keys, streams, pairs=padded, transform=transform)[:, :pairs]
 
     def elsewhere(keys: Array, streams: Array) -> Array:
-        return _finish(*_blocks(keys, streams, (len(keys), pairs)), transform)
+        return _drawn(keys, streams, pairs, transform)
 
     def outline(keys: Array, streams: Array) -> Array:
-        words = lax.broadcast_in_dim(keys[:, 0] ^ streams, (len(keys), 2, pairs), (0,))
+        words = lax.broadcast_in_dim(keys[:, 0] ^ streams, (len(keys), pairs, 2), (0,))
         return words if transform is _either_word else words.astype(jnp.float32)
 
     return by_rows(on_cpu, elsewhere, outline)
@@ -107,18 +107,19 @@ def _drawing(pairs: int, transform: Transform) -> Kernel:
 def _blocks(keys: Array, streams: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     columns = (lax.broadcast_in_dim(column, shape, (0,)) for column in (*keys.T, streams))
     key0, key1, stream = columns
-    return encrypt(key0, key1, stream, lax.broadcasted_iota(jnp.uint32, shape, len(shape) - 1))
+    return encrypt(key0, key1, stream, lax.broadcasted_iota(jnp.uint32, shape, 1))
 
 
 def _finish(first: Array, second: Array, transform: Transform) -> Array:
-    shape = (len(first), 2, first.shape[-1])
-    if first.ndim == 2:
-        first, second = (lax.broadcast_in_dim(half, shape, (0, 2)) for half in (first, second))
-    return transform(first, second, lax.broadcasted_iota(jnp.int32, shape, 1) == 1)
+    return transform(first, second, lax.broadcasted_iota(jnp.int32, first.shape, 2) == 1)
 
 
-def _twice(keys: Array, streams: Array, pairs: int, transform: Transform) -> Array:
-    return _finish(*_blocks(keys, streams, (len(keys), 2, pairs)), transform)
+def _drawn(keys: Array, streams: Array, pairs: int, transform: Transform) -> Array:
+    """Each output encrypts its own block, so XLA can fuse it into whatever uses it.
+
+    A block's outputs are neighbours, so one thread makes both and LLVM merges their work.
+    """
+    return _finish(*_blocks(keys, streams, (len(keys), pairs, 2)), transform)
 
 
 def _pack(keys: Array, streams: Array, pairs: int) -> Array:
@@ -128,5 +129,8 @@ def _pack(keys: Array, streams: Array, pairs: int) -> Array:
 
 
 def _unpack(both: Array, transform: Transform) -> Array:
-    first, second = (lax.bitcast_convert_type(h, jnp.uint32) for h in (both.real, both.imag))
+    first, second = (
+        lax.broadcast_in_dim(lax.bitcast_convert_type(half, jnp.uint32), (*both.shape, 2), (0, 1))
+        for half in (both.real, both.imag)
+    )
     return _finish(first, second, transform)
