@@ -11,7 +11,8 @@ from jax import Array, lax
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, Learning
 from evojax_core.kernels import random
-from evojax_core.kernels.control import rarely, select, take
+from evojax_core.kernels.branches import rarely
+from evojax_core.kernels.control import select, take
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.ordering import argbest
 from evojax_core.kernels.records import record

@@ -12,12 +12,12 @@ from jax import Array
 from evojax_core.algorithms.breeding import Breeding
 from evojax_core.algorithms.population import Population
 from evojax_core.kernels import random
+from evojax_core.kernels.branches import replaced_rarely
 from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.lattices import grid_centres, voronoi_centres
 from evojax_core.kernels.nearest import nearest
 from evojax_core.kernels.records import record
-from evojax_core.kernels.traffic import replaced_rarely
 from evojax_core.operators.crossover import Crossover, IsoLine
 from evojax_core.operators.defaults import Choice, operator_field
 from evojax_core.operators.mutation import Mutation

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.population import Population
+from evojax_core.kernels.branches import replaced_rarely
 from evojax_core.kernels.control import length, select, take, with_tail
 from evojax_core.kernels.records import record
-from evojax_core.kernels.traffic import replaced_rarely
 from evojax_core.spaces import Continuous, Genomes, Numeric, Space
 
 

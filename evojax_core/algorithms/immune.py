@@ -12,7 +12,8 @@ from evojax_core.algorithms.founding import Founding
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.kernels import bits, random
-from evojax_core.kernels.control import rarely, select, take, with_tail
+from evojax_core.kernels.branches import replaced_rarely
+from evojax_core.kernels.control import select, take, with_tail
 from evojax_core.kernels.records import record
 from evojax_core.settings import Number, count, number
 from evojax_core.spaces import BitString, Continuous, Genomes, Space
@@ -80,7 +81,8 @@ class ClonalSelection(Algorithm):
             clones = space.move(clones, space.spread * steps.astype(clones.dtype))
         if self.newcomers:
             clones = with_tail(clones, space.sample(new_key, self.newcomers))
-        return rarely(state.founding.due, lambda _: space.sample(found_key, size), clones), state
+        clones = replaced_rarely(state.founding.due, lambda: space.sample(found_key, size), clones)
+        return clones, state
 
     def tell(self, space: Space, pending: Repertoire, scored: Population, key: Array) -> Repertoire:
         owners, held, size = self._owners, pending.antibodies, self.population_size

@@ -12,7 +12,8 @@ from jax import Array
 from evojax_core.algorithms.population import Population, map_populations
 from evojax_core.algorithms.wrapping import Nested
 from evojax_core.kernels import random
-from evojax_core.kernels.control import rarely, select, take
+from evojax_core.kernels.branches import rarely
+from evojax_core.kernels.control import select, take
 from evojax_core.kernels.costs import is_valid, worst
 from evojax_core.kernels.ordering import best_first
 from evojax_core.kernels.records import record

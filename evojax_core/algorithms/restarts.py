@@ -11,7 +11,8 @@ from jax import Array
 from evojax_core.algorithms.population import Form, Implicit, Population
 from evojax_core.algorithms.wrapping import Nested
 from evojax_core.kernels import random
-from evojax_core.kernels.control import length, rarely, take
+from evojax_core.kernels.branches import rarely
+from evojax_core.kernels.control import length, take
 from evojax_core.kernels.costs import excess, worst
 from evojax_core.kernels.records import record
 from evojax_core.settings import Number, choice, count, positive

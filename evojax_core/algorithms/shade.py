@@ -131,6 +131,10 @@ class SHADE(Algorithm):
     def collapses(self) -> bool:
         return True
 
+    @property
+    def mixes_rows(self) -> bool:
+        return True
+
     def population(self, state: Success) -> Population:
         return state.population
 

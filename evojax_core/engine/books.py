@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.algorithms.population import Population
-from evojax_core.kernels.control import rarely, select, take
+from evojax_core.kernels.branches import rarely
+from evojax_core.kernels.control import select, take
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
 from evojax_core.kernels.ordering import lowest

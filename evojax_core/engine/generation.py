@@ -13,7 +13,8 @@ from evojax_core.algorithms.protocol import Algorithm
 from evojax_core.engine.books import Books
 from evojax_core.engine.objective import Objective, Occasion
 from evojax_core.kernels import random
-from evojax_core.kernels.control import length, rarely, select, take, with_tail
+from evojax_core.kernels.branches import rarely
+from evojax_core.kernels.control import length, select, take, with_tail
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.records import record
 from evojax_core.kernels.threefry import as_key

@@ -11,9 +11,10 @@ from jax import Array, lax
 from evojax_core.engine.generation import Run, Search
 from evojax_core.engine.history import Recorder
 from evojax_core.engine.stopping import Limits, Stop
-from evojax_core.kernels.control import if_any, rarely, select
-from evojax_core.kernels.pieces import room
+from evojax_core.kernels.branches import if_any, rarely
+from evojax_core.kernels.pieces import on_gpu
 from evojax_core.kernels.records import record
+from evojax_core.kernels.traffic import overwritten
 from evojax_core.settings import Bundle
 
 # Below this, copying a block's state costs less than compiling a second generation.
@@ -123,8 +124,9 @@ def run_chunk(
         def stretch(carry: tuple[_Block, Array, Any]) -> tuple[_Block, Array, Any]:
             block, active, kept = carry
             block = until_one_stops(block, active)
-            kept = select(active, block[:2], kept)
-            return block, active & (block.verdict == Stop.RUNNING), kept
+            running = block.verdict == Stop.RUNNING
+            kept = overwritten(active & (~running | (block.made == generations)), block[:2], kept)
+            return block, active & running, kept
 
         block, _, (run, verdict) = lax.while_loop(
             lambda carry: (carry[0].made < generations) & carry[1].any(),
@@ -136,7 +138,7 @@ def run_chunk(
     run = begin(progress.run)
     # A loop ends each turn in the buffers that it began in. Two generations get there uncopied.
     is_large = sum(leaf.nbytes for leaf in jax.tree.leaves(run.memory)) >= _LEAST_BYTES_IN_PAIRS
-    in_pairs = room().platform == "gpu" and is_large and job.search.algorithm.mixes_rows
+    in_pairs = on_gpu() and is_large and job.search.algorithm.mixes_rows
     block = _Block(run, verdict_of(run), progress.history, jnp.int32(0))
     # The outer loop is a fifth of the compile time, and a fixed budget does not need it.
     staggered = job.limits.staggered or jax.eval_shape(own_rules, run) != (None, None)

@@ -113,6 +113,7 @@ class Result:
             "interrupted", "unfinished" in loaded work, "failed" if no evaluation was valid, or
             "infeasible" if none met the constraints.
         hitting_time: The very evaluation that first met the target, or NaN. None without a target.
+        population: The final `solutions` and their `values`.
         mean: The centre of the search distribution, for methods that have one.
         archive: The elite of each cell, for `MAPElites`.
     """
@@ -141,7 +142,7 @@ class Result:
 
     @functools.cached_property
     def population(self) -> Members:
-        """The final `solutions` and their `values`."""
+        """Put together when it is first read, like the history."""
         return self._population()
 
     def plot(

@@ -1,4 +1,4 @@
-"""Control over what XLA fuses, and branches that stay branches under `vmap`."""
+"""Control over what XLA fuses on each platform, and rows of pytrees."""
 
 import functools
 from collections.abc import Callable
@@ -103,19 +103,6 @@ def select(condition: Array, chosen: T, otherwise: T) -> T:
         return jnp.where(jnp.reshape(condition, jnp.shape(condition) + (1,) * extra), first, second)
 
     return jax.tree.map(pick, chosen, otherwise)
-
-
-def if_any(needed: Array, update: Callable[[T], T], value: T) -> T:
-    """`update(value)` for all runs of a batch if any of them needs it, and else `value`.
-
-    A plain `lax.cond` on a batched condition would compute both branches every time.
-    """
-    return lax.cond(max_over_runs(needed), update, lambda value: value, value)
-
-
-def rarely(needed: Array, update: Callable[[T], T], value: T) -> T:
-    """`update(value)` if `needed`, else `value`, at no cost while no run of a batch needs it."""
-    return if_any(needed, lambda value: select(needed, update(value), value), value)
 
 
 def take(tree: T, indices: Any) -> T:

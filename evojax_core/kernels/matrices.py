@@ -61,11 +61,13 @@ def _outer_sum_on_cpu(first: Array, second: Array) -> Array:
 def _outer_sum_elsewhere(first: Array, second: Array) -> Array:
     if first.shape[1] > _MOST_TERMS:
         return _by_library(first, second)
-    return _by_terms(*lax.optimization_barrier((first, second)))
+    first, second = lax.optimization_barrier((first, second))
+    return (first[..., None] * second[:, :, None]).sum(axis=1)
 
 
 def _factor_by_library(matrices: Array, vectors: Array) -> Array:
-    lower = lax.linalg.cholesky(matrices, symmetrize_input=False)
+    # The libraries keep matrices by column, so both transposes are free.
+    lower = lax.linalg.cholesky(matrices.mT, symmetrize_input=False)
     solved = lax.linalg.triangular_solve(lower, vectors[..., None], left_side=True, lower=True)
     return jnp.concatenate([lower.mT, solved], axis=2)
 

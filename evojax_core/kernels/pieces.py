@@ -58,6 +58,11 @@ def room() -> Room:
     return _room.get() or Room.on(jax.default_backend())
 
 
+def on_gpu() -> bool:
+    """Whether what is being traced is meant for a GPU. Only speed may depend on it."""
+    return room().platform == "gpu"
+
+
 def map_rows(
     function: Callable[[Any], T], rows: Any, widest: int | None = None, repeated: int = 0
 ) -> T:

@@ -16,7 +16,8 @@ from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.algorithms.restarts import Restarts
 from evojax_core.kernels import random
-from evojax_core.kernels.control import rarely, select, take
+from evojax_core.kernels.branches import rarely
+from evojax_core.kernels.control import select, take
 from evojax_core.kernels.matrices import cholesky, column_sums, outer_sum
 from evojax_core.kernels.ordering import ranks
 from evojax_core.kernels.records import record
