@@ -10,7 +10,7 @@ from evojax_core.algorithms.founding import Founding
 from evojax_core.algorithms.population import Population
 from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.kernels import random
-from evojax_core.kernels.control import take
+from evojax_core.kernels.control import computed, take
 from evojax_core.kernels.ordering import argbest
 from evojax_core.kernels.records import record
 from evojax_core.kernels.traffic import overwritten
@@ -73,7 +73,7 @@ class PSO(Algorithm):
         # margin lets it end on the bound itself, however the sum rounds.
         margin = 1 + 4 * jnp.finfo(dtype).eps
         down, up = (margin * space.offset(here, bound) for bound in (space.low, space.high))
-        velocities = jnp.where(state.founding.due, 0, jnp.clip(velocities, down, up))
+        velocities = computed(jnp.where(state.founding.due, 0, jnp.clip(velocities, down, up)))
         there = state.founding.candidates(
             space, found_key, bests.genomes, space.move(here, velocities)
         )

@@ -50,7 +50,13 @@ def _spread(words: Array) -> Array:
     ) != 0
 
 
-_spread_apart = by_rows(lambda words: unfused(_spread, words), _spread)
+def _spread_flat(words: Array) -> Array:
+    """On CPU, one long loop is seven times as fast as a short one for each word."""
+    places = lax.iota(jnp.uint32, words.size * WORD) % WORD
+    return (jnp.repeat(words, WORD) >> places) & 1 != 0
+
+
+_spread_apart = by_rows(lambda words: unfused(_spread_flat, words).reshape(-1, WORD), _spread)
 
 
 def head_mask(sites: Any, size: int) -> Array:

@@ -29,18 +29,15 @@ def argbest(costs: Any) -> Array:
 def lowest(costs: Array, marked: Array) -> tuple[Array, Array, Array]:
     """Along the last axis: the lowest cost, its index, and how many are `marked`.
 
-    One reduction gives all three. XLA would compile each plain one as three kernels.
+    It takes one reduction. XLA would compile each plain one as three kernels.
     """
-
-    def combine(first: Any, second: Any) -> Any:
-        wins = (first[0] < second[0]) | ((first[0] == second[0]) & (first[1] < second[1]))
-        cost, index = (lax.select(wins, a, b) for a, b in zip(first[:2], second[:2], strict=True))
-        return cost, index, first[2] + second[2]
-
-    axis = costs.ndim - 1
-    operands = costs, lax.broadcasted_iota(jnp.int32, costs.shape, axis), marked.astype(jnp.int32)
-    start = worst(costs.dtype), np.int32(costs.shape[axis] - 1), np.int32(0)
-    return lax.reduce(operands, start, combine, (axis,))
+    rows = (x.reshape(-1, x.shape[-1]) for x in (lax.stop_gradient(costs), marked))
+    index, count = (column.reshape(costs.shape[:-1]) for column in _lowest(*rows).T)
+    return (
+        jnp.take_along_axis(costs, index[..., None], -1, "promise_in_bounds")[..., 0],
+        index,
+        count,
+    )
 
 
 def ranks(costs: Array) -> Array:
@@ -95,6 +92,31 @@ def _scatter(items: Array, places: Array, blank: Any = jnp.zeros) -> Array:
     return target.set(items.reshape(-1), unique_indices=True, **options).reshape(items.shape)
 
 
+def _lowest_by_pairs(costs: Array, marked: Array) -> Array:
+    def combine(first: Any, second: Any) -> Any:
+        wins = (first[0] < second[0]) | ((first[0] == second[0]) & (first[1] < second[1]))
+        cost, index = (lax.select(wins, a, b) for a, b in zip(first[:2], second[:2], strict=True))
+        return cost, index, first[2] + second[2]
+
+    operands = costs, lax.broadcasted_iota(jnp.int32, costs.shape, 1), marked.astype(jnp.int32)
+    start = worst(costs.dtype), np.int32(costs.shape[1] - 1), np.int32(0)
+    return jnp.stack(lax.reduce(operands, start, combine, (1,))[1:], axis=1)
+
+
+def _lowest_on_cpu(costs: Array, marked: Array) -> Array:
+    """A minimum of plain integers vectorises, and one of pairs does not."""
+    if costs.dtype.itemsize != 4:
+        return _lowest_by_pairs(costs, marked)
+    with jax.enable_x64():
+        both, count = lax.reduce(
+            (_with_places(_integer_keys(costs)), marked.astype(jnp.int32)),
+            (worst(np.int64), np.int32(0)),
+            lambda first, second: (lax.min(first[0], second[0]), first[1] + second[1]),
+            (1,),
+        )
+        return jnp.stack([both.astype(jnp.int32), count], axis=1)
+
+
 def _is_worth_counting(costs: Array) -> bool:
     return costs.shape[1] <= _SHORT_ROW or costs.size * costs.shape[1] <= _MOST_PAIRS
 
@@ -137,20 +159,24 @@ def _spans_elsewhere(costs: Array) -> Array:
 def _order_on_cpu(costs: Array) -> Array:
     if costs.shape[1] <= _MOST_TO_COUNT:
         return jax.vmap(invert)(_ranks_on_cpu(costs))
-    keys, places = _integer_keys(costs), lax.broadcasted_iota(jnp.int32, costs.shape, 1)
+    keys = _integer_keys(costs)
     if keys.dtype.itemsize == 4:
-        return _stably_sorted(keys, places)
+        return _stably_sorted(keys)
     # The lower half first, and then the upper.
-    order = _stably_sorted(keys.astype(jnp.int32) ^ np.int32(-(2**31)), places)
+    order = _stably_sorted(keys.astype(jnp.int32) ^ np.int32(-(2**31)))
     upper = jnp.take_along_axis((keys >> 32).astype(jnp.int32), order, 1, mode="promise_in_bounds")
-    return jnp.take_along_axis(order, _stably_sorted(upper, places), 1, mode="promise_in_bounds")
+    return jnp.take_along_axis(order, _stably_sorted(upper), 1, mode="promise_in_bounds")
 
 
-def _stably_sorted(keys: Array, places: Array) -> Array:
-    """A key and its place as one integer, which XLA sorts without calling a comparator."""
+def _stably_sorted(keys: Array) -> Array:
+    """XLA sorts plain integers without calling a comparator."""
     with jax.enable_x64():
-        both = (keys.astype(jnp.int64) << 32) | places.astype(jnp.int64)
-        return lax.sort(both, is_stable=False).astype(jnp.int32)
+        return lax.sort(_with_places(keys), is_stable=False).astype(jnp.int32)
+
+
+def _with_places(keys: Array) -> Array:
+    """Each int32 key and its place as one int64."""
+    return (keys.astype(jnp.int64) << 32) | lax.broadcasted_iota(jnp.int64, keys.shape, 1)
 
 
 def _ranks_on_cpu(costs: Array) -> Array:
@@ -188,3 +214,4 @@ _placed = by_rows(_scatter, lambda items, places: _scatter(items, places, lax.em
 _order = by_rows(_order_on_cpu, _order_elsewhere, _like_places)
 _ranks = by_rows(_ranks_on_cpu, _ranks_elsewhere, _like_places)
 _spans = by_rows(_spans_by_sorting, _spans_elsewhere)
+_lowest = by_rows(_lowest_on_cpu, _lowest_by_pairs)

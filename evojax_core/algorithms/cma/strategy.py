@@ -17,7 +17,7 @@ from evojax_core.algorithms.protocol import Algorithm, require
 from evojax_core.algorithms.restarts import Restarts
 from evojax_core.kernels import random
 from evojax_core.kernels.branches import rarely
-from evojax_core.kernels.control import select, take
+from evojax_core.kernels.control import computed, select, take
 from evojax_core.kernels.matrices import cholesky, column_sums, outer_sum
 from evojax_core.kernels.ordering import ranks
 from evojax_core.kernels.records import record
@@ -222,7 +222,7 @@ class _CovarianceAdapting(Algorithm):
             state,
             mean=mean,
             sigma=sigma,
-            factor=state.factor * (squeeze * (1 - 2 * mirrored.astype(sigma.dtype))),
+            factor=state.factor * computed(squeeze * (1 - 2 * mirrored.astype(sigma.dtype))),
             lengths=state.lengths * squeeze,
             exhausted=exhausted,
         )
