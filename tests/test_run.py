@@ -300,6 +300,21 @@ def test_step_runs_under_vmap_and_shard_map(key):
     assert moving < 0.01
 
 
+def test_the_gradient_through_steps_is_the_finite_difference(key):
+    @jax.jit
+    @jax.value_and_grad
+    def final(weight):
+        algorithm = evo.Restarts(evo.DE(population_size=8, weight=weight))
+        state = evo.init(algorithm, SPHERE, key)
+        return jax.lax.fori_loop(
+            0, 4, lambda _, s: evo.step(algorithm, SPHERE, s), state
+        ).best.value
+
+    difference = float(final(0.501)[0] - final(0.499)[0]) / 0.002
+    assert abs(difference) > 0.1
+    assert float(final(0.5)[1]) == pytest.approx(difference, rel=0.01)
+
+
 def test_ones_own_operators_and_algorithm_are_first_class():
     class Shrink(mutation.Mutation):
         factor: float

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.kernels.control import by_rows, length, max_over_runs, select, take
-from evojax_core.kernels.pieces import on_gpu
+from evojax_core.kernels.pieces import is_own_program, on_gpu
 
 T = TypeVar("T")
 
@@ -24,9 +24,10 @@ def rarely(needed: Array, update: Callable[[T], T], value: T) -> T:
     def updated(value: T) -> T:
         return select(needed, update(value), value)
 
-    if not on_gpu():
+    if not (on_gpu() and is_own_program()):
         return if_any(needed, updated, value)
-    # A branch would copy what it passes on. A loop of one turn or none leaves that in place.
+    # A branch would copy what it passes on. A loop of one turn or none leaves that in place, but
+    # has no gradient.
     start = max_over_runs(needed), value
     return lax.while_loop(lambda turn: turn[0], lambda turn: (~turn[0], updated(turn[1])), start)[1]
 

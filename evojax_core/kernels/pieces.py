@@ -63,6 +63,11 @@ def on_gpu() -> bool:
     return room().platform == "gpu"
 
 
+def is_own_program() -> bool:
+    """Whether it is traced for `run` or `sweep`, and not within a user's transforms."""
+    return _room.get() is not None
+
+
 def map_rows(
     function: Callable[[Any], T], rows: Any, widest: int | None = None, repeated: int = 0
 ) -> T:
