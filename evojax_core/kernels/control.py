@@ -75,11 +75,13 @@ def elementwise(function: Kernel) -> Kernel:
 
 
 def computed(tree: T) -> T:
-    """The same arrays, which on CPU are then made once, not again inside each gather from them."""
+    """The same arrays, which are then made once, not again inside each gather from them."""
     return jax.tree.map(lambda leaf: _computed(leaf[None])[0], tree)
 
 
-_computed = by_rows(lambda rows: unfused(jnp.copy, rows), lambda rows: rows)
+_computed = by_rows(
+    lambda rows: unfused(jnp.copy, rows), lambda rows: lax.optimization_barrier(rows)
+)
 
 
 def max_over_runs(values: Array) -> Array:

@@ -84,10 +84,10 @@ def placed(items: Array, places: Array) -> Array:
     return _placed(items[None], places[None])[0]
 
 
-def _scatter(items: Array, places: Array, blank: Any = jnp.zeros) -> Array:
+def _scatter(items: Array, places: Array) -> Array:
     """With one flat index. Under each `vmap`, a scatter would get another column of them."""
     starts = places.shape[1] * lax.broadcasted_iota(jnp.int32, places.shape, 0)
-    target = blank((items.size,), items.dtype).at[(starts + places).reshape(-1)]
+    target = jnp.zeros(items.size, items.dtype).at[(starts + places).reshape(-1)]
     options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
     return target.set(items.reshape(-1), unique_indices=True, **options).reshape(items.shape)
 
@@ -210,7 +210,7 @@ def _like_places(costs: Array) -> Array:
     return costs.astype(jnp.int32)
 
 
-_placed = by_rows(_scatter, lambda items, places: _scatter(items, places, lax.empty))
+_placed = by_rows(_scatter, _scatter)
 _order = by_rows(_order_on_cpu, _order_elsewhere, _like_places)
 _ranks = by_rows(_ranks_on_cpu, _ranks_elsewhere, _like_places)
 _spans = by_rows(_spans_by_sorting, _spans_elsewhere)

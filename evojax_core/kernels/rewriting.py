@@ -16,7 +16,6 @@ from jax import Array, lax
 from jax.extend import core
 
 from evojax_core.kernels.control import computed, elementwise
-from evojax_core.kernels.traffic import written
 
 # The label of the axis that the factors of a low-rank term share.
 RANK = -1
@@ -117,7 +116,7 @@ def _unrolling(equation: Any, inputs: list[_Value]) -> list[_Value]:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _by_terms(left: Array, right: Array, axes: tuple[int, int]) -> Array:
-    left, right = (written(computed(x)) if x.ndim == 1 else x for x in (left, right))
+    left, right = (computed(x) if x.ndim == 1 else x for x in (left, right))
     pairs = zip(jnp.moveaxis(left, axes[0], 0), jnp.moveaxis(right, axes[1], 0), strict=True)
     terms = [a.reshape(a.shape + (1,) * b.ndim) * b for a, b in pairs]
     return sum(terms[1:], terms[0])

@@ -4,17 +4,17 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from evojax_core.kernels.control import select
+from evojax_core.kernels.control import computed, select
 from evojax_core.kernels.pieces import on_gpu
 
 T = TypeVar("T")
 
 
 def written(tree: T) -> T:
-    """The same arrays, which are then written out before any kernel uses them."""
-    return lax.optimization_barrier(tree) if on_gpu() else tree
+    """`computed`, for arrays that a CPU does better to fuse."""
+    return computed(tree) if on_gpu() else tree
 
 
 def overwritten(condition: Array, new: T, old: T) -> T:
