@@ -1,14 +1,14 @@
 """Small dense matrices, at full precision on every device.
 
-A library call for each of many small matrices costs more than its arithmetic, so small
-sizes are written as elementwise kernels over the whole batch.
+A library call for each of many small matrices costs more than its arithmetic, so small sizes are
+written as elementwise kernels over the whole batch.
 """
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.kernels.control import by_rows, unfused
+from evojax_core.kernels.control import by_rows, computed, unfused
 
 _MOST_TERMS = 16
 _MOST_TO_FACTOR = 48
@@ -61,7 +61,7 @@ def _outer_sum_on_cpu(first: Array, second: Array) -> Array:
 def _outer_sum_elsewhere(first: Array, second: Array) -> Array:
     if first.shape[1] > _MOST_TERMS:
         return _by_library(first, second)
-    first, second = lax.optimization_barrier((first, second))
+    first, second = computed((first, second))
     return (first[..., None] * second[:, :, None]).sum(axis=1)
 
 
@@ -101,11 +101,9 @@ def _factor_elsewhere(matrices: Array, vectors: Array) -> Array:
     if size > _MOST_TERMS:
         return _factor_by_library(matrices, vectors)
     places, rows = jnp.arange(size + 1, dtype=jnp.int32)[:, None], list[Array]()
-    for pivot, row in enumerate(lax.optimization_barrier(_batch_last(matrices, vectors))):
+    for pivot, row in enumerate(computed(_batch_last(matrices, vectors))):
         row -= sum(done[pivot] * done for done in rows)
-        rows.append(
-            lax.optimization_barrier(jnp.where(places >= pivot, row / jnp.sqrt(row[pivot]), 0))
-        )
+        rows.append(computed(jnp.where(places >= pivot, row / jnp.sqrt(row[pivot]), 0)))
     return jnp.stack(rows).transpose(2, 0, 1)
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.kernels.control import by_rows, take
+from evojax_core.kernels.control import by_rows, computed, take
 from evojax_core.kernels.costs import worst
 
 # Up to this size, comparing all pairs in vector registers is faster than XLA's CPU sort.
@@ -33,11 +33,8 @@ def lowest(costs: Array, marked: Array) -> tuple[Array, Array, Array]:
     """
     rows = (x.reshape(-1, x.shape[-1]) for x in (lax.stop_gradient(costs), marked))
     index, count = (column.reshape(costs.shape[:-1]) for column in _lowest(*rows).T)
-    return (
-        jnp.take_along_axis(costs, index[..., None], -1, "promise_in_bounds")[..., 0],
-        index,
-        count,
-    )
+    cost = jnp.take_along_axis(costs, index[..., None], -1, "promise_in_bounds")[..., 0]
+    return cost, index, count
 
 
 def ranks(costs: Array) -> Array:
@@ -131,8 +128,7 @@ def _order_elsewhere(costs: Array) -> Array:
 def _ranks_elsewhere(costs: Array) -> Array:
     if not _is_worth_counting(costs):
         return jax.vmap(invert)(_order_elsewhere(costs))
-    # Without the barrier, the costs might be computed again for each pair.
-    keys, places = lax.optimization_barrier(_integer_keys(costs)), jnp.arange(costs.shape[1])
+    keys, places = computed(_integer_keys(costs)), jnp.arange(costs.shape[1])
     is_earlier = (places < places[:, None]).astype(keys.dtype)
     return (keys[:, None] - is_earlier < keys[:, :, None]).sum(axis=2, dtype=jnp.int32)
 
@@ -150,7 +146,7 @@ def _spans_by_sorting(costs: Array) -> Array:
 def _spans_elsewhere(costs: Array) -> Array:
     if not _is_worth_counting(costs):
         return _spans_by_sorting(costs)
-    keys = lax.optimization_barrier(_integer_keys(costs))
+    keys = computed(_integer_keys(costs))
     own, rivals = keys[:, :, None], keys[:, None]
     below, up_to = (is_so.sum(axis=2, dtype=jnp.int32) for is_so in (rivals < own, rivals <= own))
     return jnp.stack([below, up_to - 1], axis=1)
