@@ -14,6 +14,7 @@ import typer
 import evojax_core as evo
 from evojax_core.cli.experiment_file import read_experiment
 from evojax_core.experiment.loading import load_study
+from evojax_core.experiment.mailbox import ClusterError
 
 _EXAMPLE = Path(__file__).with_name("example.toml")
 _MOST_CACHE_BYTES = 1 << 30
@@ -24,6 +25,7 @@ class Exit(enum.IntEnum):
     NEVER_SCORED = 1
     BAD_INPUT = 2
     STORAGE = 3
+    CLUSTER = 4
     INTERRUPTED = 130
 
 
@@ -60,7 +62,7 @@ def sweep(
     """Run the study that an experiment file describes.
 
     Exit codes: 0 done; 1 some runs never had a valid value; 2 bad input; 3 the folder holds other
-    work, is in use or cannot be written; 130 interrupted.
+    work, is in use or cannot be written; 4 another process failed; 130 interrupted.
     """
     if experiment == Path("example") and not experiment.is_file():
         experiment = _EXAMPLE
@@ -139,6 +141,8 @@ def _reported() -> Iterator[None]:
         _leave(f"Error: {error}", Exit.BAD_INPUT)
     except (evo.CheckpointError, OSError) as error:
         _leave(f"Error: {error}", Exit.STORAGE)
+    except ClusterError as error:
+        _leave(f"Error: {error}", Exit.CLUSTER)
 
 
 def _leave(message: str, code: Exit) -> NoReturn:

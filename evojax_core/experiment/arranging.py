@@ -20,15 +20,21 @@ _SAFE_SHARE = 1 / 64
 
 @collector_paused()
 def make_tables(
-    cells: list[Cell], recorder: Recorder, keys: np.ndarray, processes: int = 1
+    cells: list[Cell],
+    recorder: Recorder,
+    keys: np.ndarray,
+    processes: int = 1,
+    pool: tuple[Any, ...] = (),
 ) -> list[Table]:
+    """If most of the processes would get no run, large runs go to the `pool` of all devices."""
+    pool = pool if 2 * len(cells) * len(keys) <= processes else ()
     groups, devices = make_groups(cells, recorder), local_devices()
     sizes = {group: [len(keys) * len(shelf.cells) for shelf in group.shelves] for group in groups}
     total = sum(layout_of(group.structure).bytes * sum(sizes[group]) for group in groups)
     if total > memory_of():
         raise too_large("Keeping these runs", total, memory_of())
     # All tables must be able to stay on a device together, beside the work of one.
-    may_stay = processes == 1 and total < memory_of(devices[0]) / 4
+    may_stay = total < memory_of(devices[0]) / 4
 
     tables = []
     for group in groups:
@@ -41,18 +47,21 @@ def make_tables(
         # Blocks suit the table that the median run is in, so that few lanes go empty.
         usual = np.quantile(sizes[group], 0.5, weights=sizes[group], method="inverted_cdf")
         runs = math.ceil(usual / processes)
-        placement = _fitting(group, _placed(group, runs, devices))
-        stays = may_stay and cell.search.algorithm.wanted_stage(memory) is None
+        placement = _fitting(group, _placed(group, runs, devices, pool))
+        is_whole = processes == 1 or placement.spans
+        stays = may_stay and is_whole and cell.search.algorithm.wanted_stage(memory) is None
         for shelf, size in zip(group.shelves, sizes[group], strict=True):
             kind = ResidentTable if stays and size <= placement.lanes else Table
             tables.append(kind(group, shelf, keys, placement))
     return tables
 
 
-def _placed(group: Group, runs: int, devices: tuple[Any, ...]) -> Placement:
+def _placed(group: Group, runs: int, devices: tuple[Any, ...], pool: tuple[Any, ...]) -> Placement:
     """On all devices, unless they are CPUs that would make foreign calls at the same time."""
     placement = place(group.need, runs, len(group.shelves), devices)
-    shares_threads = placement.platform == "cpu" and len(placement.devices) > 1
+    if pool and group.need.is_worth_sharing:
+        placement = placement._replace(devices=pool, lanes=1, shares_rows=True)
+    shares_threads = placement.platform == "cpu" and len(placement.own) > 1
     if shares_threads and program_of(group.structure, group.batched, placement).takes_turns:
         return place(group.need, runs, len(group.shelves), devices[:1])
     return placement
@@ -60,7 +69,7 @@ def _placed(group: Group, runs: int, devices: tuple[Any, ...]) -> Placement:
 
 def _fitting(group: Group, placement: Placement) -> Placement:
     """The placement, split until the compiled program fits."""
-    need, memory = group.need, memory_of(placement.devices[0])
+    need, memory = group.need, memory_of(placement.own[0])
     each = need.state + need.largest + min(need.evaluation, placement.piece_bytes)
     if placement.lanes * each < _SAFE_SHARE * memory:
         return placement

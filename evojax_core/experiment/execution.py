@@ -14,11 +14,11 @@ from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.arranging import make_tables
 from evojax_core.experiment.budget import Budget
 from evojax_core.experiment.cells import Cell
-from evojax_core.experiment.cluster import Cluster, process_count
+from evojax_core.experiment.cluster import Cluster
 from evojax_core.experiment.facts import Facts
 from evojax_core.experiment.hosts import Hosts
 from evojax_core.experiment.identity import identify
-from evojax_core.experiment.placement import local_devices, worker_count
+from evojax_core.experiment.mailbox import process_count
 from evojax_core.experiment.progress import ProgressBar
 from evojax_core.experiment.readout import Rows, read_rows
 from evojax_core.experiment.scheduler import Scheduler
@@ -106,8 +106,9 @@ def execute(
 
     with contextlib.ExitStack() as cleanup:
         if cluster is not None:
-            cleanup.enter_context(cluster.reporting_errors())
-        tables = make_tables(cells := make_cells({}), call.recorder, call.keys, process_count())
+            cleanup.enter_context(cluster.mailbox.reporting_errors())
+        cells, pool = make_cells({}), () if cluster is None else cluster.pool()
+        tables = make_tables(cells, call.recorder, call.keys, process_count(), pool)
         if call.executor is not None and not any(table.on_host for table in tables):
             raise ValueError("An executor calls plain Python functions: use Problem(host=True).")
         if cluster is not None:
@@ -133,7 +134,7 @@ def _work(
     if cluster is not None:
         cluster.start()
     bar = ProgressBar(tables, call.budget, False if cluster and cluster.rank else call.progress)
-    scheduler = Scheduler(tables, worker_count(local_devices()), call.budget.seconds, hosts)
+    scheduler = Scheduler(tables, call.budget.seconds, hosts, cluster)
     due = time.monotonic() + SAVE_SECONDS
 
     def watch() -> None:

@@ -30,6 +30,10 @@ class Need(NamedTuple):
     repeated: int
     learns: bool
 
+    @property
+    def is_worth_sharing(self) -> bool:
+        return self.learns or self.repeated > 0 or self.evaluation >= _LEAST_BYTES_TO_SHARE
+
 
 class Placement(NamedTuple):
     """A block of `lanes` runs, which the devices divide unless they share each run's rows."""
@@ -42,6 +46,16 @@ class Placement(NamedTuple):
     @property
     def platform(self) -> str:
         return self.devices[0].platform
+
+    @property
+    def own(self) -> tuple[Any, ...]:
+        """The devices of this process."""
+        return tuple(d for d in self.devices if d.process_index == d.client.process_index())
+
+    @property
+    def spans(self) -> bool:
+        """Whether several processes run each block together."""
+        return len(self.own) < len(self.devices)
 
     @property
     def room(self) -> Room:
@@ -86,8 +100,7 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     if need.state > memory:
         raise too_large("One run", need.state, memory)
     piece_bytes = int(min(Room.on(devices[0].platform).piece_bytes, memory / (2 * _LIVE_ARRAYS)))
-    is_large = need.learns or need.repeated or need.evaluation >= _LEAST_BYTES_TO_SHARE
-    if is_large and 2 * runs <= len(devices):
+    if need.is_worth_sharing and 2 * runs <= len(devices):
         return Placement(devices, 1, True, piece_bytes)
 
     evaluation = min(need.usual_evaluation if is_cpu else need.evaluation, piece_bytes)

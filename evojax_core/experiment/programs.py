@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from evojax_core.engine.loop import Job, Progress, run_chunk
+from evojax_core.experiment import replicas
 from evojax_core.experiment.garbage import collector_paused
 from evojax_core.experiment.placement import Placement
 from evojax_core.kernels.pieces import DEVICES, traced_for
@@ -33,6 +34,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_disable_hlo_passes": "reshape-mover",
     },
 }
+# Tuned by timing, each process's GPUs could round in their own way. Tuning together would hang
+# when only some processes find the program in their cache.
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_shard_autotuning": False}
 
 
 class Structure(NamedTuple):
@@ -126,7 +130,10 @@ class ChunkProgram:
         with self._building:
             self.lower()
             if self.executable is None:
-                self.executable = self._lowered.compile(_OPTIONS.get(self.placement.platform))
+                options = _OPTIONS.get(self.placement.platform, {})
+                if self.placement.spans and self.placement.platform == "gpu":
+                    options = options | _UNTUNED
+                self.executable = self._lowered.compile(options)
                 self._lowered = None
 
     @property
@@ -163,14 +170,18 @@ class ChunkProgram:
 
     def shared(self, leaf: jax.Array) -> jax.Array:
         """An input that all lanes have in common, on every device."""
+        put = replicas.replicated if self.placement.spans else jax.device_put
         with jax.enable_x64(self._structure.x64):
-            return jax.device_put(leaf, self._sharding(by_lane=False))
+            return put(leaf, self._sharding(by_lane=False))
 
     def __call__(
         self, inputs: list[Any], state: list[Any], present: np.ndarray, generations: int
     ) -> tuple[list[Any], int]:
+        arguments = inputs, state, present, np.int32(generations)
         with self._turn, jax.enable_x64(self._structure.x64):
-            state, made = self.executable(inputs, state, present, np.int32(generations))
+            if self.placement.spans:
+                return replicas.chunk_of(self.executable, jax.tree.map(self.shared, arguments))
+            state, made = self.executable(*arguments)
             return jax.block_until_ready(state), int(np.asarray(made).max())
 
     def _sharding(self, *, by_lane: bool) -> Any:
@@ -184,7 +195,8 @@ class ChunkProgram:
         def chunk(inputs: list[Any], state: list[Any], present: Any, generations: Any) -> Any:
             job = structure.tree.unflatten(inputs)
             progress, made = run_chunk(job, axes, layout.typed(state), present, generations)
-            return layout.flat(progress), made[None]
+            state = layout.flat(progress)
+            return state, (replicas.checked(made, state) if placement.spans else made)[None]
 
         def like_input(like: Any, varies: bool = True) -> jax.ShapeDtypeStruct:
             shape = (placement.lanes, *like.shape) if varies else like.shape

@@ -13,8 +13,9 @@ from collections.abc import Callable
 import numpy as np
 
 from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.cluster import Cluster
 from evojax_core.experiment.hosts import Hosts
-from evojax_core.experiment.placement import memory_of, too_large
+from evojax_core.experiment.placement import local_devices, memory_of, too_large, worker_count
 from evojax_core.experiment.table import Block, Table
 
 # Long enough to hide the trip to the device, short enough to drop finished runs soon.
@@ -28,10 +29,12 @@ _WATCH_SECONDS = 0.1
 
 class Scheduler:
     def __init__(
-        self, tables: list[Table], workers: int, seconds: float | None, hosts: Hosts
+        self, tables: list[Table], seconds: float | None, hosts: Hosts, cluster: Cluster | None
     ) -> None:
-        self._hosts = hosts
-        self.tables, self._workers, self._seconds = tables, workers, seconds
+        self.tables, self._seconds, self._hosts, self._cluster = tables, seconds, hosts, cluster
+        # Processes that make chunks together must come to them in one order.
+        is_ordered = any(table.placement.spans for table in tables)
+        self._workers = 1 if is_ordered else worker_count(local_devices())
         # Held while any table's rows or queues change.
         self.lock = threading.Condition()
         self._halted = False
@@ -115,21 +118,26 @@ class Scheduler:
                 self.lock.notify_all()
 
     def _advance(self, table: Table, block: Block) -> list[np.ndarray] | None:
-        if self._is_out_of_time(table, block):
+        generations = 0 if self._is_out_of_time(table, block) else self._chunk_length(table, block)
+        if self._cluster is not None and table.placement.spans:
+            generations = self._cluster.agreed(generations)
+        if not generations:
             return None
+        program, arguments = table.program(block.stage), table.arguments(block)
+        start = time.perf_counter()
+        state, made = program(*arguments, generations)
+        if made:
+            program.pace = (time.perf_counter() - start) / made
+        return state
+
+    def _chunk_length(self, table: Table, block: Block) -> int:
         left = self._deadline - time.perf_counter()
         program = table.program(block.stage)
-        if program.needed > (memory := memory_of(program.placement.devices[0])):
+        if program.needed > (memory := memory_of(program.placement.own[0])):
             raise too_large(table.cell_of(block.rows[0]).facts.algorithm, program.needed, memory)
-        arguments = table.arguments(block)
         usual = _LONGEST_CHUNK_SECONDS
         if program.placement.platform == "cpu":
             copying = table.layout.bytes * len(block.rows) * _CHUNK_SECONDS_A_BYTE
             usual = min(_CPU_CHUNK_SECONDS + copying, usual)
         fair_share = left * self._workers / (len(self._turns) + self._workers) / 4
-        generations = min(min(usual, fair_share) / program.pace, _MOST_GENERATIONS_A_CHUNK)
-        start = time.perf_counter()
-        state, made = program(*arguments, max(int(generations), 1))
-        if made:
-            program.pace = (time.perf_counter() - start) / made
-        return state
+        return max(int(min(min(usual, fair_share) / program.pace, _MOST_GENERATIONS_A_CHUNK)), 1)

@@ -1,20 +1,15 @@
 """Runs the same calls on one virtual CPU device and on 2 and 8, and prints what came of them."""
 
 import json
+from unittest import mock
 
 import equinox as eqx
 import jax
 import numpy as np
 import optax
 
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 8)
-
-import evojax_core as evo  # noqa: E402
-from evojax_core.experiment import arranging, execution, programs  # noqa: E402
-
-used, call = [], programs.ChunkProgram.__call__
-programs.ChunkProgram.__call__ = lambda self, *given: used.append(self) or call(self, *given)
+import evojax_core as evo
+from evojax_core.experiment import arranging, programs, scheduler
 
 
 def bits():
@@ -33,24 +28,41 @@ def network():
     return problem.space.encode(evo.run(algorithm, problem, generations=1).mean).tolist()
 
 
-def islands():
+def islands(generations=20, **settings):
     def looping(genes):
         return jax.lax.scan(lambda total, gene: (total + abs(gene - 3), None), 0, genes)[0]
 
     algorithm = evo.Islands(evo.DE(population_size=7), islands=3, interval=2)
     problem = evo.Problem(looping, evo.Integer(0, 99, 6))
-    return evo.run(algorithm, problem, generations=20).population.solutions.tolist()
+    return evo.run(algorithm, problem, generations=generations, **settings)
 
 
-report = {}
-for work, counts in ((bits, (1, 2, 8)), (network, (1, 8)), (islands, (1, 2))):
-    for count in counts:
-        devices = tuple(jax.devices()[:count])
-        arranging.local_devices = execution.local_devices = lambda devices=devices: devices
+def migrants():
+    return islands().population.solutions.tolist()
+
+
+def reported(work):
+    """What came of it, on how many devices, and the numbers that they exchanged."""
+    used, call = [], programs.ChunkProgram.__call__
+
+    def noted(self, *given):
+        used.append(self)
+        return call(self, *given)
+
+    with mock.patch.object(programs.ChunkProgram, "__call__", noted):
         outcome = work()
-        report[f"{work.__name__} {count}"] = (
-            outcome,
-            len(used[-1].placement.devices),
-            sum(used[-1].exchanges) // 4,
-        )
-print(json.dumps(report))
+    if not used:
+        return outcome, 0, 0
+    return outcome, len(used[-1].placement.devices), sum(used[-1].exchanges) // 4
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 8)
+    report = {}
+    for work, counts in ((bits, (1, 2, 8)), (network, (1, 8)), (migrants, (1, 2))):
+        for count in counts:
+            devices = tuple(jax.devices()[:count])
+            arranging.local_devices = scheduler.local_devices = lambda devices=devices: devices
+            report[f"{work.__name__} {count}"] = reported(work)
+    print(json.dumps(report))
