@@ -56,6 +56,13 @@ def test_pgpe_narrows_only_the_variables_that_matter(key):
     assert widths[0] < 0.9 < 0.97 < widths[1:].min()
 
 
+@pytest.mark.parametrize("kind", [evo.OpenES, evo.PGPE])
+def test_the_default_rate_does_not_drown_many_variables_in_noise(kind):
+    result = evo.run(kind(population_size=16), evo.problems.sphere(3000), generations=1500)
+    # A uniform point of the box has 5.12² / 3 a variable.
+    assert (result.mean**2).mean() < 5.12**2 / 3 / 3
+
+
 def test_ties_share_their_worth():
     shared = by_rank(np.float32([8, 4, 2, 1, 0]), jnp.float32([3, 1, 3, 0, 3]))
     np.testing.assert_array_equal(shared, [1, 4, 1, 8, 1])

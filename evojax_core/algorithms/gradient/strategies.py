@@ -60,6 +60,13 @@ class _Mirrored(Algorithm):
         """The factor on each step size, given Σ utility × (noise² - 1)."""
         return jnp.ones_like(moment)
 
+    def default_rate(self, space: Space) -> float:
+        """Adam's steps are as long on noise as on signal, of which many variables have little.
+
+        A square root would keep the mean within a sigma of a sphere's centre, but starves networks.
+        """
+        return self.usual_rate * min(2 * self.population_size / space.size, 1) ** (1 / 3)
+
     def check(self) -> None:
         check_rate(self)
         if self.population_size % 2:
@@ -96,7 +103,7 @@ class _Mirrored(Algorithm):
             # In units of each variable's own step size, so that no scale is special.
             slope = scale * decay - ascent
             step, memory = optimizer.update(slope, state.optimizer, state.mean / scale)
-            step *= self.usual_rate * scale
+            step *= self.default_rate(space) * scale
         else:
             slope = decay - self.gradient(ascent, scale)
             step, memory = optimizer.update(slope, state.optimizer, state.mean)
@@ -167,7 +174,8 @@ class OpenES(_Mirrored):
     Args:
         population_size: An even number, since candidates come in mirrored pairs.
         sigma: The noise, or one a variable. By default it follows each variable's spread.
-        learning_rate: A number or a schedule. By default it follows each variable's sigma.
+        learning_rate: A number or a schedule. By default it follows each variable's sigma, and
+            falls with the cube root of the variables once they are twice the population.
         optimizer: A function of the learning rate, by default `optax.adam`, or a ready optimiser.
         weight_decay: The factor on the weights that is added to the gradient.
         rank: Gives each matrix of a `Weights` space noise of this rank, so that the population
@@ -227,6 +235,9 @@ class SNES(_Mirrored):
     sigma_rate: Number = number(None, 0, kw_only=True)
 
     usual_optimizer, usual_sigma, usual_rate = "sgd", 0.5, 1.0
+
+    def default_rate(self, space: Space) -> float:
+        return self.usual_rate
 
     def utilities(self) -> np.ndarray:
         size = self.population_size
