@@ -1,17 +1,20 @@
 """What must hold for every algorithm. A new one joins by being exported."""
 
 import inspect
-import re
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from exporting import assert_exports
 
 import evojax_core as evo
+from evojax_core.engine import loop
 from evojax_core.experiment import execution
 from evojax_core.experiment.arranging import make_tables
+from evojax_core.experiment.table import Block
+from evojax_core.kernels.pieces import Room, traced_for
 
 KINDS = [
     kind
@@ -251,7 +254,31 @@ def test_new_numbers_do_not_recompile(algorithm, compilations):
     assert compilations == []
 
 
-def test_it_outlives_ties_and_a_failed_generation_and_then_convergence(algorithm, key, monkeypatch):
+@pytest.fixture
+def tables(monkeypatch):
+    """The tables of the calls that a test makes."""
+    made = []
+    monkeypatch.setattr(execution, "make_tables", lambda *a: made.extend(make_tables(*a)) or made)
+    return made
+
+
+@pytest.mark.parametrize(("kind", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
+def test_its_loop_exports_for_accelerators(algorithm, kind, platform, tables):
+    run(algorithm, evaluations=500)
+    (table,) = tables
+    tree, block = table.group.structure.tree, Block(0, np.arange(8), np.ones(8, bool))
+
+    def chunk(inputs, state, present, generations):
+        progress = table.layout.typed(state)
+        after, made = loop.run_chunk(tree.unflatten(inputs), None, progress, present, generations)
+        return table.layout.flat(after), made
+
+    with traced_for(Room.on(kind)):
+        arguments = table.shelf.inputs, table.state_of(block), block.present, np.int32(1)
+        assert_exports(chunk, arguments, [platform])
+
+
+def test_it_outlives_ties_and_a_failed_generation_and_then_convergence(algorithm, key, tables):
     arena = arena_of(algorithm)
     if arena.space is BOX:
         arena = Arena(evo.Real(-4, 5, shape=4), None, None)
@@ -271,15 +298,7 @@ def test_it_outlives_ties_and_a_failed_generation_and_then_convergence(algorithm
     def step(*leaves):
         return jax.tree.leaves(evo.step(algorithm, problem, structure.unflatten(leaves)))
 
-    # The same trace must export for accelerators, with no call to the host.
-    module = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(*leaves).mlir_module()
-    assert not re.search(r"custom_call @\S*callback", module)
-    assert "inlineable" not in module
-
-    tables = []
-    monkeypatch.setattr(
-        execution, "make_tables", lambda *a: tables.extend(make_tables(*a)) or tables
-    )
+    assert_exports(step, leaves, ["cuda", "tpu"])
     result = evo.run(algorithm, problem, generations=2000, runs=4, history=2001)
     assert np.median(np.nanmin(result.history.best, axis=1)) < goal(algorithm)
     assert all(np.isfinite(column).all() for column in tables[0].columns(0))

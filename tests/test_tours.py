@@ -6,6 +6,7 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from exporting import assert_exports
 
 import evojax_core as evo
 from evojax_core import problems
@@ -149,8 +150,15 @@ def test_ant_system_lays_pheromone_by_length(key):
     colony = evo.AntColony(variant="ant-system", evaporation=0.25).fitted(space)
     ants = evo.Population(np.int32([[0, 1, 2, 3], [0, 1, 3, 2]]), np.int32([10, 20]))
     state = colony.init(space, evo.Population(space.blank(0), np.zeros(0, np.int32)), key)
-    pheromone = jax.jit(lambda ants: colony.tell(space, state, ants, key).pheromone)(ants)
+
+    def told(ants):
+        return colony.tell(space, state, ants, key).pheromone
+
+    pheromone = jax.jit(told)(ants)
     np.testing.assert_allclose(pheromone[[0, 1, 1, 1], [1, 2, 3, 0]], [1.5, 1.25, 1, 0.75])
+    assert_exports(
+        lambda *marks: told(evo.Population(*marks)), (ants.genomes, ants.costs), ["cuda"]
+    )
 
 
 @pytest.mark.parametrize(

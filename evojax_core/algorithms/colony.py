@@ -151,7 +151,10 @@ def _laid(
     costs, least = ants.costs.astype(jnp.float32), leader.costs.astype(jnp.float32)
     # A function of the user's own may not be a length. Then only those that match the leader count.
     shares = jnp.where(least > 0, least / costs, (costs <= least).astype(jnp.float32))
-    laid = jnp.where(is_valid(ants.costs), amount * shares, 0)[:, None]
+    # In whole units, since a GPU would add floats in another order each time.
+    units = 2**30 // len(ants)
+    laid = jnp.where(is_valid(ants.costs), units * shares, 0).astype(jnp.uint32)[:, None]
     edges = ants.genomes, jnp.roll(ants.genomes, -1, axis=1)
-    pheromone = ((1 - rate) * pheromone).at[edges].add(laid)
-    return pheromone.at[edges[::-1]].add(laid) if space.symmetric else pheromone
+    total = jnp.zeros(pheromone.shape, jnp.uint32).at[edges].add(laid)
+    total = total.at[edges[::-1]].add(laid) if space.symmetric else total
+    return (1 - rate) * pheromone + amount / units * total.astype(jnp.float32)

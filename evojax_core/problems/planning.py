@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -108,9 +107,9 @@ def vehicle_routing(
         is_depot = order >= len(demands)
         stops = jnp.pad(jnp.where(is_depot, 0, order + 1), 1)
         length = jnp.linalg.norm(jnp.diff(places[stops], axis=0), axis=1).sum()
-        loads = jax.ops.segment_sum(
-            jnp.pad(demands, (1, 0))[stops[1:-1]], is_depot.cumsum(), trucks
-        )
+        # Not a scattered sum, whose order on a GPU could decide whether a full truck is feasible.
+        is_aboard = is_depot.cumsum() == jnp.arange(trucks)[:, None]
+        loads = jnp.where(is_aboard, jnp.pad(demands, (1, 0))[stops[1:-1]], 0).sum(axis=1)
         return Score(length, loads - capacity, aux=loads)
 
     # From the depot, so that float32 keeps the distances between far-off coordinates.
