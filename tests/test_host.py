@@ -202,6 +202,22 @@ def test_first_batches_that_fail_whole_do_not_settle_what_it_returns(start):
     np.testing.assert_array_equal(search.result().front.values, front.values)
 
 
+def test_a_checkpoint_of_nothing_but_failures_begins_again(tmp_path):
+    simulator = [lambda x: np.nan]
+    problem = evo.Problem(lambda x: simulator[0](x), BOX, host=True)
+
+    def run(**settings):
+        return evo.run(evo.NSGA2(population_size=20), problem, generations=3, **settings)
+
+    assert set(run(runs=3, checkpoint=tmp_path).stop_reason) == {"failed"}
+    simulator[0] = _designed
+    # The third run's failures are still stored beside these.
+    run(runs=2, checkpoint=tmp_path)
+    expected = run(runs=3).population.values
+    np.testing.assert_array_equal(evo.load(tmp_path).population.values[:2], expected[:2])
+    np.testing.assert_array_equal(run(runs=3, checkpoint=tmp_path).population.values, expected)
+
+
 @pytest.fixture(params=["processes", "dask"])
 def executor(request):
     if request.param == "processes":

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -117,7 +117,7 @@ def execute(
             tables = make_tables(cells := make_cells(hosts.forms), call.recorder, call.keys)
         checkpoint = None
         if folder is not None and (cluster is None or cluster.rank == 0):
-            checkpoint = cleanup.enter_context(resumed(folder, tables, call, cells))
+            checkpoint = cleanup.enter_context(resumed(folder, tables, call, cells, hosts.afresh))
         try:
             unfinished = _work(tables, call, hosts, cluster, checkpoint)
         except Exception as error:
@@ -159,8 +159,10 @@ def _work(
 
 
 @contextlib.contextmanager
-def resumed(folder: Path, tables: list[Table], call: Call, cells: list[Cell]) -> Iterator[Any]:
-    """The folder's checkpoint, locked, with the tables filled from it."""
+def resumed(
+    folder: Path, tables: list[Table], call: Call, cells: list[Cell], afresh: Container[str] = ()
+) -> Iterator[Any]:
+    """The folder's checkpoint, locked, with the tables filled from it but for problems `afresh`."""
     from evojax_core.experiment.storage.checkpoint import Checkpoint, locked
 
     common = {"seed": str(call.seed), "history": str(call.recorder.slots)}
@@ -168,5 +170,5 @@ def resumed(folder: Path, tables: list[Table], call: Call, cells: list[Cell]) ->
     described = call.described() | {"order": [cell.key for cell in cells]}
     with locked(folder):
         checkpoint = Checkpoint(folder, tables, described, common)
-        checkpoint.resume()
+        checkpoint.resume(afresh)
         yield checkpoint

@@ -18,6 +18,7 @@ from evojax_core.experiment.readout import marks_in
 from evojax_core.experiment.storage import files
 from evojax_core.experiment.storage.reading import read_all
 from evojax_core.experiment.table import Block, Table
+from evojax_core.kernels.costs import is_valid
 
 # Long enough to hide the cost of taking a run out of its table.
 _TURN_SECONDS = 0.05
@@ -38,7 +39,9 @@ class Hosts:
         self.runs_at_once = 1 if executor is None else _MOST_RUNS_IN_FLIGHT
         # What each problem's function returns, by the problem's key.
         self.forms: dict[str, Form] = {}
-        # The calls that showed it, by the key of the cell whose first run they begin.
+        # The problems whose stored runs, if any, hold nothing but failures, and so begin again.
+        self.afresh: set[str] = set()
+        # The calls that showed a form, by the key of the cell whose first run they begin.
         self._made: dict[str, list[Calls]] = {}
         # The error or Ctrl-C that ended those calls, held until there is a result to go with it.
         self._failure: BaseException | None = None
@@ -51,7 +54,8 @@ class Hosts:
         firsts = _first_runs(tables)
         end = math.inf if seconds is None else time.perf_counter() + seconds
         if firsts and checkpoint is not None:
-            self.forms |= stored_forms(checkpoint)
+            self.forms |= stored_forms(checkpoint, only_shown=True)
+        self.afresh = {cell.facts.problem_key for _, _, cell in firsts} - set(self.forms)
         for table, block, cell in firsts:
             try:
                 if cell.facts.problem_key not in self.forms:
@@ -129,12 +133,13 @@ def _first_runs(tables: list[Table]) -> list[tuple[Table, Block, Cell]]:
     ]
 
 
-def stored_forms(folder: Path) -> dict[str, Form]:
-    """The form of each problem in a checkpoint, by its key."""
+def stored_forms(folder: Path, *, only_shown: bool = False) -> dict[str, Form]:
+    """The form of each problem in a checkpoint, by its key. Without a valid value it is a guess."""
     if not folder.is_dir() or not files.listed(folder):
         return {}
     forms = {}
     for facts, rows in read_all(folder)[1]:
         marks = marks_in(rows, "best cost", "best details")
-        forms[facts.problem_key] = Form.of(jax.tree.map(lambda leaf: np.asarray(leaf[0]), marks))
+        if not only_shown or (is_valid(marks.costs) & (rows["generations"] > 0)).any():
+            forms[facts.problem_key] = Form.of(jax.tree.map(lambda x: np.asarray(x[0]), marks))
     return forms

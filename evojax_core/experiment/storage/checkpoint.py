@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class Checkpoint:
         self._paths: dict[int, Path] = {}
         self._serial = 0
 
-    def resume(self) -> None:
+    def resume(self, afresh: Container[str]) -> None:
         """Fill the tables from the folder, or refuse if it holds other work."""
         stored, damaged = {}, []
         for path, document in documents(files.listed(self._folder)):
@@ -85,7 +85,8 @@ class Checkpoint:
                 stored[portion.key] = cell | {"versions": document["call"]["versions"]}
                 if portion.key in self._places:
                     self._refuse_if_changed(stored[portion.key], portion.key)
-                    self._restore(portion, cell, document["call"])
+                    if cell["facts"]["problem_key"] not in afresh:
+                        self._restore(portion, cell, document["call"])
         dropped = [key for key in stored if key not in self._places]
         added = [key for key in self._places if key not in stored]
         if dropped and added:

@@ -65,15 +65,18 @@ def _read(folder: Path, paths: list[Path]) -> tuple[dict[str, Any], list[tuple[F
     call = None
     cells: dict[str, dict[str, Any]] = {}
     gathered: dict[str, Any] = {}
+    bases: dict[str, Any] = {}
     for _, document in documents(paths):
         if document is None:
             continue
         call = document["call"]
         for portion in portions(document):
             key, cell = portion.key, document["cells"][portion.key]
-            if key in cells and cells[key]["horizons"] != cell["horizons"]:
+            # A cell begins again for new horizons, or once its function shows what it returns.
+            basis = cell["horizons"], jax.tree.structure(portion.sheet["rows"])
+            if bases.setdefault(key, basis) != basis:
                 del gathered[key]
-            cells[key] = cell
+            cells[key], bases[key] = cell, basis
             gathered[key] = _merged(gathered.get(key), portion, call["runs"] or 1)
     if call is None:
         raise files.CheckpointError(f"{folder} holds no stored runs yet.")
