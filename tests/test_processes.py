@@ -140,7 +140,11 @@ def test_an_error_or_a_death_in_one_ends_the_shared_run_in_the_other(reports):
     assert "Process 1 of 2 failed: OSError('No room.')" in reports[0]["failed"]
 
 
-def test_unlike_processes_share_no_run_and_a_hidden_difference_is_an_error(reports):
+@pytest.mark.parametrize("case", ["small", "unlike"])
+def test_a_small_run_or_unlike_processes_leave_it_to_one(reports, case):
     for report, devices in zip(reports, [2, 0], strict=True):
-        assert report["unlike"][:2] == [report["migrants"][0], devices]
-        assert "computed different states" in report["diverged"]
+        assert report[case][:2] == [report["migrants"][0], devices]
+
+
+def test_copies_of_a_run_that_part_are_an_error(reports):
+    assert all("computed different states" in report["diverged"] for report in reports)

@@ -9,7 +9,14 @@ from evojax_core.engine.history import Recorder
 from evojax_core.experiment.cells import Cell
 from evojax_core.experiment.garbage import collector_paused
 from evojax_core.experiment.grouping import Group, make_groups
-from evojax_core.experiment.placement import Placement, local_devices, memory_of, place, too_large
+from evojax_core.experiment.placement import (
+    Placement,
+    local_devices,
+    memory_of,
+    place,
+    pooled,
+    too_large,
+)
 from evojax_core.experiment.programs import layout_of, program_of
 from evojax_core.experiment.resident import ResidentTable
 from evojax_core.experiment.table import Table
@@ -58,9 +65,7 @@ def make_tables(
 
 def _placed(group: Group, runs: int, devices: tuple[Any, ...], pool: tuple[Any, ...]) -> Placement:
     """On all devices, unless they are CPUs that would make foreign calls at the same time."""
-    placement = place(group.need, runs, len(group.shelves), devices)
-    if pool and group.need.is_worth_sharing:
-        placement = placement._replace(devices=pool, lanes=1, shares_rows=True)
+    placement = pooled(group.need, place(group.need, runs, len(group.shelves), devices), pool)
     shares_threads = placement.platform == "cpu" and len(placement.own) > 1
     if shares_threads and program_of(group.structure, group.batched, placement).takes_turns:
         return place(group.need, runs, len(group.shelves), devices[:1])

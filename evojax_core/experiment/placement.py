@@ -15,6 +15,9 @@ _CPU_MOST_LANES = 512
 _LIVE_ARRAYS = 16
 # Below this many bytes of evaluation a generation, exchanging scores would cost more than it saves.
 _LEAST_BYTES_TO_SHARE = 1 << 20
+# Between processes an exchange is slower still, and takes about as long as evaluating two pieces.
+_LEAST_PIECES_TO_SPAN = 2
+_USUAL_TURNS = 256
 
 
 class Need(NamedTuple):
@@ -31,8 +34,10 @@ class Need(NamedTuple):
     learns: bool
 
     @property
-    def is_worth_sharing(self) -> bool:
-        return self.learns or self.repeated > 0 or self.evaluation >= _LEAST_BYTES_TO_SHARE
+    def work(self) -> int:
+        """A guess at the bytes that evaluating a generation passes through."""
+        looped = self.evaluation if self.learns else self.repeated
+        return max(self.evaluation, _USUAL_TURNS * looped)
 
 
 class Placement(NamedTuple):
@@ -100,7 +105,8 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     if need.state > memory:
         raise too_large("One run", need.state, memory)
     piece_bytes = int(min(Room.on(devices[0].platform).piece_bytes, memory / (2 * _LIVE_ARRAYS)))
-    if need.is_worth_sharing and 2 * runs <= len(devices):
+    is_large = need.learns or need.repeated or need.evaluation >= _LEAST_BYTES_TO_SHARE
+    if is_large and 2 * runs <= len(devices):
         return Placement(devices, 1, True, piece_bytes)
 
     evaluation = min(need.usual_evaluation if is_cpu else need.evaluation, piece_bytes)
@@ -118,6 +124,13 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     each = math.ceil(runs / len(devices))
     blocks = workers * math.ceil(each / max(most, 1) / workers)
     return Placement(devices, len(devices) * math.ceil(each / blocks), False, piece_bytes)
+
+
+def pooled(need: Need, placement: Placement, pool: tuple[Any, ...]) -> Placement:
+    """On the devices of all processes, if a generation is large enough to pay for that."""
+    if not pool or need.work < _LEAST_PIECES_TO_SPAN * placement.piece_bytes:
+        return placement
+    return placement._replace(devices=pool, lanes=1, shares_rows=True)
 
 
 def too_large(what: str, needed: float, memory: float) -> MemoryError:

@@ -136,7 +136,7 @@ class Scheduler:
         if program.needed > (memory := memory_of(program.placement.own[0])):
             raise too_large(table.cell_of(block.rows[0]).facts.algorithm, program.needed, memory)
         usual = _LONGEST_CHUNK_SECONDS
-        if program.placement.platform == "cpu":
+        if program.placement.platform == "cpu" and not program.placement.spans:
             copying = table.layout.bytes * len(block.rows) * _CHUNK_SECONDS_A_BYTE
             usual = min(_CPU_CHUNK_SECONDS + copying, usual)
         fair_share = left * self._workers / (len(self._turns) + self._workers) / 4

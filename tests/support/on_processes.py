@@ -15,7 +15,7 @@ import jax
 from jax._src.lib import _jax
 from on_devices import islands, migrants, network, reported
 
-from evojax_core.experiment import cluster, programs, progress
+from evojax_core.experiment import cluster, placement, programs, progress
 
 coordinator, rank = sys.argv[1], int(sys.argv[2])
 jax.config.update("jax_platforms", "cpu")
@@ -66,7 +66,9 @@ def leave(*_):
     os._exit(0)
 
 
-report = {
+report = {"small": reported(migrants)}
+placement._LEAST_PIECES_TO_SPAN = 0
+report |= {
     "network": reported(network),
     "migrants": reported(migrants),
     "resumed": [islands(n, checkpoint="islands").population.solutions.tolist() for n in (9, 20)],
