@@ -128,10 +128,10 @@ def test_islands_agree_exactly_across_them_and_resume(reports):
         assert report["resumed"][0] != report["resumed"][1] == expected
 
 
-@pytest.mark.parametrize("reason", ["seconds", "interrupted"])
-def test_they_stop_a_shared_run_in_the_same_generation(reports, reason):
+@pytest.mark.parametrize("reason", ["seconds", "interrupted", "interrupted while idle"])
+def test_what_stops_one_gives_both_the_same_result(reports, reason):
     assert reports[0][reason] == reports[1][reason]
-    assert reports[0][reason][0] == reason
+    assert reports[0][reason][0] == reason.split()[0]
 
 
 def test_an_error_or_a_death_in_one_ends_the_shared_run_in_the_other(reports):

@@ -78,6 +78,11 @@ class Cluster:
             self.mailbox.discard(f"chunk/{self._chunks - 1}/")
         return min(map(int, asked), default=0)
 
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether another process has had a Ctrl-C."""
+        return self.mailbox.read("interrupted") is not None
+
     def exchange(self, lock: Any, *, send: bool) -> None:
         """Bring the rows that have changed to process 0."""
         self.mailbox.raise_any_failure()
@@ -97,9 +102,18 @@ class Cluster:
 
     def finish(self, unfinished: Stop, meanwhile: Callable[[], None]) -> Stop:
         """Wait for all, and give each all rows. Returns the reason for any unfinished runs."""
+
+        def await_ends(is_interrupted: bool) -> list[bytes]:
+            if is_interrupted:
+                self.mailbox.post("interrupted", b"yes")
+            return [self.mailbox.received(f"end/{rank}", meanwhile) for rank in self._others]
+
         self.mailbox.post("ended", b"yes")
         self.mailbox.post(f"end/{self.rank}", bytes([unfinished]) + self._packed(_only_here))
-        ends = [self.mailbox.received(f"end/{rank}", meanwhile) for rank in self._others]
+        try:
+            ends = await_ends(unfinished == Stop.INTERRUPTED)
+        except KeyboardInterrupt:
+            ends = await_ends(True)
         # Earlier rows that are still on their way must not land on the final ones.
         self.exchange(contextlib.nullcontext(), send=False)
         for content in ends:

@@ -70,6 +70,8 @@ class Scheduler:
                 for worker in done:
                     worker.result()
                 watch()
+                if self._cluster is not None and self._cluster.is_interrupted:
+                    return Stop.INTERRUPTED
         except KeyboardInterrupt:
             return Stop.INTERRUPTED
         finally:

@@ -66,7 +66,8 @@ def leave(*_):
     os._exit(0)
 
 
-report = {"small": reported(migrants)}
+# Process 0 has the only run, and process 1 only waits for it.
+report = {"small": reported(migrants), "interrupted while idle": broken_off(KeyboardInterrupt())}
 placement._LEAST_PIECES_TO_SPAN = 0
 report |= {
     "network": reported(network),
