@@ -95,7 +95,7 @@ def test_a_sweep_killed_on_two_processes_resumes_on_one_and_then_on_two(start, t
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    """What each of two processes made of single large runs."""
+    """What each of two processes made of the same calls."""
     folder = tmp_path_factory.mktemp("together")
     command = [sys.executable, SUPPORT / "on_processes.py", free_address()]
     processes = [subprocess.Popen([*command, rank], cwd=folder) for rank in "01"]
@@ -111,6 +111,10 @@ def reports(tmp_path_factory):
 def alone(work):
     with jax.default_device(jax.devices("cpu")[0]):
         return work()
+
+
+def test_each_gets_all_runs_of_a_sweep(reports):
+    assert reports[0]["bits"] == reports[1]["bits"] == alone(on_devices.bits)
 
 
 def test_one_large_run_spans_them_and_exchanges_only_its_scores_and_its_update(reports):

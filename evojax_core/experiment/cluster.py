@@ -5,8 +5,7 @@ a run only once all have agreed to, so none waits inside it for one that has sto
 alone reads and writes the checkpoint. If a process dies, JAX's heartbeat ends the others.
 """
 
-import contextlib
-import io
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 from evojax_core.engine.stopping import Stop
 from evojax_core.engine.tracing import digest
 from evojax_core.experiment.mailbox import Mailbox
+from evojax_core.experiment.parcels import packed, unpack
 from evojax_core.experiment.placement import local_devices
 from evojax_core.experiment.replicas import arithmetic_of
 from evojax_core.experiment.table import Table
@@ -27,10 +27,10 @@ class Cluster:
         self.mailbox = Mailbox()
         self.rank, self._count = self.mailbox.rank, self.mailbox.count
         self._others = [rank for rank in range(self._count) if rank != self.rank]
-        self._sent, self._taken = 0, dict.fromkeys(self._others, 0)
-        self._chunks = 0
+        self._chunks, self._is_stored = 0, False
         self._tables: list[Table] = []
 
+    @functools.cached_property
     def pool(self) -> tuple[Any, ...]:
         """The devices of all processes, if they compute alike and none has named its own."""
         is_pinned = jax.default_device.value is not None
@@ -56,15 +56,21 @@ class Cluster:
             self.mailbox.discard_last_call()
         self._tables = tables
         for index, table in enumerate(tables):
-            owners = (np.arange(table.size) * self._count // table.size + index) % self._count
-            table.owned = (owners == self.rank) | table.placement.spans
+            table.owned = self._share(index, self.rank)
 
-    def start(self) -> None:
-        """Give everyone the runs that process 0 has resumed."""
-        if self.rank == 0:
-            self.mailbox.post("start", self._packed(lambda t: t.progress.run.books.generation > 0))
-        else:
-            self._unpack(self.mailbox.received("start"))
+    def start(self, is_stored: bool) -> None:
+        """Give each its share of the runs that process 0 has resumed, if that has a checkpoint."""
+        self._is_stored = self.mailbox.canvass("stored", str(is_stored))[0] == "True"
+        if self._is_stored and self.rank == 0:
+            for rank in self._others:
+                begun = [
+                    self._share(index, rank) & (table.progress.run.books.generation > 0)
+                    for index, table in enumerate(self._tables)
+                ]
+                self.mailbox.post(f"start/{rank}", packed(self._tables, begun))
+        elif self._is_stored:
+            unpack(self._tables, self.mailbox.received(f"start/{self.rank}"))
+            self.mailbox.discard(f"start/{self.rank}")
             for table in self._tables:
                 table.unsaved[:] = False
 
@@ -72,7 +78,7 @@ class Cluster:
         """The length of the next chunk that all make together: the least that any asks for."""
         self._chunks += 1
         asked = self.mailbox.canvass(
-            f"chunk/{self._chunks}", str(generations), lambda: bool(self.mailbox.read("ended"))
+            f"chunk/{self._chunks}", str(generations), lambda: self.mailbox.holds("ended")
         )
         if asked and self.rank == 0:
             self.mailbox.discard(f"chunk/{self._chunks - 1}/")
@@ -81,65 +87,50 @@ class Cluster:
     @property
     def is_interrupted(self) -> bool:
         """Whether another process has had a Ctrl-C."""
-        return self.mailbox.read("interrupted") is not None
+        return self.mailbox.holds("interrupted")
 
     def exchange(self, lock: Any, *, send: bool) -> None:
-        """Bring the rows that have changed to process 0."""
+        """Bring the rows that have changed to process 0: whole to store, or else their counts."""
         self.mailbox.raise_any_failure()
-        if self.rank and send:
+        # Nothing is sent while the last is unread, so that rows never pile up in the coordinator.
+        if self.rank and send and not self.mailbox.holds(f"rows/{self.rank}"):
             with lock:
-                content = self._packed(lambda table: table.unsaved & _only_here(table))
+                changed = [table.unsaved & _only_here(table) for table in self._tables]
+                if not any(flags.any() for flags in changed):
+                    return
+                content = packed(self._tables, changed, only_counts=not self._is_stored)
                 for table in self._tables:
                     table.unsaved[:] = False
-            self.mailbox.post(f"rows/{self.rank}/{self._sent}", content)
-            self._sent += 1
+            self.mailbox.post(f"rows/{self.rank}", content)
         for rank in self._others if self.rank == 0 else ():
-            while sent := self.mailbox.read(name := f"rows/{rank}/{self._taken[rank]}"):
+            if sent := self.mailbox.read(f"rows/{rank}"):
                 with lock:
-                    self._unpack(sent)
-                self.mailbox.discard(name)
-                self._taken[rank] += 1
+                    unpack(self._tables, sent)
+                self.mailbox.discard(f"rows/{rank}")
 
-    def finish(self, unfinished: Stop, meanwhile: Callable[[], None]) -> Stop:
+    def finish(self, unfinished: Stop, meanwhile: Callable[[], Any]) -> Stop:
         """Wait for all, and give each all rows. Returns the reason for any unfinished runs."""
 
-        def await_ends(is_interrupted: bool) -> list[bytes]:
+        def await_reasons(is_interrupted: bool) -> list[str]:
             if is_interrupted:
                 self.mailbox.post("interrupted", b"yes")
-            return [self.mailbox.received(f"end/{rank}", meanwhile) for rank in self._others]
+            return self.mailbox.canvass("reasons", unfinished.name, meanwhile)
 
         self.mailbox.post("ended", b"yes")
-        self.mailbox.post(f"end/{self.rank}", bytes([unfinished]) + self._packed(_only_here))
         try:
-            ends = await_ends(unfinished == Stop.INTERRUPTED)
+            reasons = await_reasons(unfinished == Stop.INTERRUPTED)
         except KeyboardInterrupt:
-            ends = await_ends(True)
-        # Earlier rows that are still on their way must not land on the final ones.
-        self.exchange(contextlib.nullcontext(), send=False)
-        for content in ends:
-            self._unpack(content[1:])
-        return Stop(max(unfinished, *(content[0] for content in ends)))
+            reasons = await_reasons(True)
+        own = packed(self._tables, list(map(_only_here, self._tables)))
+        for content in self.mailbox.gathered(own, are_alike=bool(self.pool)):
+            unpack(self._tables, content)
+        return max(Stop[reason] for reason in reasons)
 
-    def _packed(self, chosen: Callable[[Table], np.ndarray]) -> bytes:
-        arrays: dict[str, Any] = {}
-        for index, table in enumerate(self._tables):
-            flags = chosen(table)
-            for stage in np.unique(table.stage[flags]).tolist():
-                rows = arrays[f"{index} {stage}"] = np.flatnonzero(flags & (table.stage == stage))
-                for place, column in enumerate(table.columns(stage)):
-                    arrays[f"{index} {stage} {place}"] = column[rows].reshape(-1).view(np.uint8)
-        np.savez(stream := io.BytesIO(), **arrays)
-        return stream.getvalue()
-
-    def _unpack(self, content: bytes) -> None:
-        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            for name in (name for name in arrays if name.count(" ") == 1):
-                index, stage = map(int, name.split())
-                table, rows = self._tables[index], arrays[name]
-                for place, column in enumerate(table.columns(stage)):
-                    values = arrays[f"{name} {place}"].view(column.dtype)
-                    column[rows] = values.reshape(len(rows), *column.shape[1:])
-                table.stage[rows], table.unsaved[rows] = stage, True
+    def _share(self, index: int, rank: int) -> np.ndarray:
+        """The rows of a table that a process works on."""
+        table = self._tables[index]
+        owners = (np.arange(table.size) * self._count // table.size + index) % self._count
+        return (owners == rank) | table.placement.spans
 
 
 def _only_here(table: Table) -> np.ndarray:

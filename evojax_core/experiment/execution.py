@@ -107,7 +107,7 @@ def execute(
     with contextlib.ExitStack() as cleanup:
         if cluster is not None:
             cleanup.enter_context(cluster.mailbox.reporting_errors())
-        cells, pool = make_cells({}), () if cluster is None else cluster.pool()
+        cells, pool = make_cells({}), () if cluster is None else cluster.pool
         tables = make_tables(cells, call.recorder, call.keys, process_count(), pool)
         if call.executor is not None and not any(table.on_host for table in tables):
             raise ValueError("An executor calls plain Python functions: use Problem(host=True).")
@@ -132,7 +132,7 @@ def _work(
     tables: list[Table], call: Call, hosts: Hosts, cluster: Cluster | None, checkpoint: Any
 ) -> Stop:
     if cluster is not None:
-        cluster.start()
+        cluster.start(checkpoint is not None)
     bar = ProgressBar(tables, call.budget, False if cluster and cluster.rank else call.progress)
     scheduler = Scheduler(tables, call.budget.seconds, hosts, cluster)
     due = time.monotonic() + SAVE_SECONDS

@@ -7,11 +7,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 T = TypeVar("T")
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 1e-4, 0.02
 _PART_BYTES = 1 << 24
+# The store compresses all that passes through, and so carries only about 50 MB a second.
+_MOST_BYTES_BY_MAIL = 1 << 23
+_ROUND_BYTES = 1 << 26
 # Every process makes the same calls in the same order.
 _CALLS = itertools.count()
 
@@ -47,35 +52,44 @@ class Mailbox:
             self._client.key_value_set_bytes(self._key(f"{name}/{part}"), piece, True)
         self._client.key_value_set(self._key(f"{name}/parts"), str(len(starts)), True)
 
+    def holds(self, name: str) -> bool:
+        return self._parts(name) is not None
+
     def read(self, name: str) -> bytes | None:
-        try:
-            parts = int(self._client.key_value_try_get(self._key(f"{name}/parts")))
-        except jax.errors.JaxRuntimeError as error:
-            if "NOT_FOUND" in str(error):
-                return None
-            raise
+        if (parts := self._parts(name)) is None:
+            return None
         read = self._client.key_value_try_get_bytes
         return b"".join(read(self._key(f"{name}/{part}")) for part in range(parts))
 
-    def received(self, name: str, meanwhile: Callable[[], None] = lambda: None) -> bytes:
-        def attempt() -> bytes | None:
-            if (content := self.read(name)) is None:
-                meanwhile()
-            return content
+    def received(self, name: str) -> bytes:
+        return self._polled(lambda: self.read(name))
 
-        return self._polled(attempt)
-
-    def canvass(self, topic: str, own: str, give_up: Callable[[], bool] = bool) -> list[str]:
-        """Each process's short answer by rank, or none at all once `give_up` says so."""
-        self._client.key_value_set(self._key(f"{topic}/{self.rank:09}"), own)
+    def canvass(self, topic: str, own: str, meanwhile: Callable[[], Any] = bool) -> list[str]:
+        """Each process's short answer by rank, or none at all if `meanwhile` returns true."""
+        self._client.key_value_set(self._key(f"{topic}/{self.rank:09}"), own, True)
 
         def attempt() -> list[str] | None:
             answers = sorted(self._client.key_value_dir_get(self._key(f"{topic}/")))
             if len(answers) == self.count:
                 return [answer for _, answer in answers]
-            return [] if give_up() else None
+            return [] if meanwhile() else None
 
         return self._polled(attempt)
+
+    def gathered(self, own: bytes, *, are_alike: bool) -> Iterator[bytes]:
+        """What each of the others has brought. A collective needs processes that `are_alike`."""
+        sizes = list(map(int, self.canvass("sizes", str(len(own)))))
+        others = [rank for rank in range(self.count) if rank != self.rank]
+        if not are_alike or sum(sizes) * len(others) <= _MOST_BYTES_BY_MAIL:
+            self.post(f"gathered/{self.rank}", own)
+            yield from (self.received(f"gathered/{rank}") for rank in others)
+            return
+        width = min(_ROUND_BYTES // self.count, 1 << (max(sizes) - 1).bit_length())
+        rounds = [
+            process_allgather(np.frombuffer(own[start : start + width].ljust(width), np.uint8))
+            for start in range(0, max(sizes), width)
+        ]
+        yield from (b"".join(part[rank] for part in rounds)[: sizes[rank]] for rank in others)
 
     def discard(self, name: str) -> None:
         self._client.key_value_delete(self._key(name))
@@ -89,7 +103,7 @@ class Mailbox:
         try:
             yield
         except BaseException as error:
-            if self.read("failure") is None:
+            if not self.holds("failure"):
                 message = f"Process {self.rank} of {self.count} failed: {error!r}"
                 self.post("failure", message.encode())
             raise
@@ -97,6 +111,14 @@ class Mailbox:
     def raise_any_failure(self) -> None:
         if (message := self.read("failure")) is not None:
             raise ClusterError(message.decode())
+
+    def _parts(self, name: str) -> int | None:
+        try:
+            return int(self._client.key_value_try_get(self._key(f"{name}/parts")))
+        except jax.errors.JaxRuntimeError as error:
+            if "NOT_FOUND" in str(error):
+                return None
+            raise
 
     def _polled(self, attempt: Callable[[], T | None]) -> T:
         pause = _FIRST_POLL_SECONDS

@@ -80,6 +80,9 @@ class Layout:
         self.bytes = bytes_in(self.leaves)
         # A `Progress` of each leaf's index.
         self.places: Any = jax.tree.unflatten(self.tree, range(len(self.leaves)))
+        books = self.places.run.books
+        # The leaves that say how far a run has come.
+        self.counts = jax.tree.leaves((self.places.verdict, books.generation, books.evaluations))
         self._algorithm = job.search.algorithm
 
     @functools.cached_property

@@ -20,6 +20,7 @@ _kept = jax.jit(select)
 class ResidentTable(Table):
     """The host follows only counts and verdicts. Other columns come over when they are read."""
 
+    travels = False
     _aboard: list[Any] | None = None
 
     def columns(self, stage: int) -> list[np.ndarray]:
@@ -65,8 +66,7 @@ class ResidentTable(Table):
             with jax.enable_x64(self.group.structure.x64):
                 state = _kept(block.present, state, self.state_of(block))
         self._aboard, self._stale = state, set(range(len(state)))
-        run, places = self.layout.places.run, self.layout.places
-        self._fetch(jax.tree.leaves((places.verdict, run.books.generation, run.books.evaluations)))
+        self._fetch(self.layout.counts)
         rows = block.rows[block.present]
         self._settle(rows)
         return rows

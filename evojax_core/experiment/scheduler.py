@@ -20,7 +20,7 @@ from evojax_core.experiment.table import Block, Table
 
 # Long enough to hide the trip to the device, short enough to drop finished runs soon.
 _CPU_CHUNK_SECONDS = 0.05
-_LONGEST_CHUNK_SECONDS = 0.5
+_CHUNK_SECONDS = 0.5
 # Each chunk copies its state, which should take a small part of its time.
 _CHUNK_SECONDS_A_BYTE = 1e-8
 _MOST_GENERATIONS_A_CHUNK = 1 << 20
@@ -137,9 +137,11 @@ class Scheduler:
         program = table.program(block.stage)
         if program.needed > (memory := memory_of(program.placement.own[0])):
             raise too_large(table.cell_of(block.rows[0]).facts.algorithm, program.needed, memory)
-        usual = _LONGEST_CHUNK_SECONDS
+        copying = table.layout.bytes * len(block.rows) * _CHUNK_SECONDS_A_BYTE
         if program.placement.platform == "cpu" and not program.placement.spans:
-            copying = table.layout.bytes * len(block.rows) * _CHUNK_SECONDS_A_BYTE
-            usual = min(_CPU_CHUNK_SECONDS + copying, usual)
+            usual = min(_CPU_CHUNK_SECONDS + copying, _CHUNK_SECONDS)
+        else:
+            # An accelerator's block can take longer to arrive than a usual chunk lasts.
+            usual = max(_CHUNK_SECONDS, copying * table.travels)
         fair_share = left * self._workers / (len(self._turns) + self._workers) / 4
         return max(int(min(min(usual, fair_share) / program.pace, _MOST_GENERATIONS_A_CHUNK)), 1)

@@ -28,6 +28,9 @@ class Table:
     whichever runs happen to travel with it. Only unfinished rows queue for a lane.
     """
 
+    # Whether a block's state goes to the device and back with each chunk.
+    travels = True
+
     def __init__(self, group: Group, shelf: Shelf, keys: np.ndarray, placement: Placement) -> None:
         self.group, self.shelf, self.runs, self.placement = group, shelf, len(keys), placement
         self.size = self.runs * len(shelf.cells)

@@ -1,4 +1,4 @@
-"""One of two processes, with two devices each, that make single large runs together.
+"""One of two processes, with two devices each, that make calls together.
 
 Its arguments are the coordinator and its rank. It writes what came of each call to RANK.json.
 """
@@ -13,9 +13,9 @@ from unittest import mock
 
 import jax
 from jax._src.lib import _jax
-from on_devices import islands, migrants, network, reported
+from on_devices import bits, islands, migrants, network, reported
 
-from evojax_core.experiment import cluster, placement, programs, progress
+from evojax_core.experiment import cluster, execution, mailbox, placement, programs, progress
 
 coordinator, rank = sys.argv[1], int(sys.argv[2])
 jax.config.update("jax_platforms", "cpu")
@@ -68,8 +68,10 @@ def leave(*_):
 
 # Process 0 has the only run, and process 1 only waits for it.
 report = {"small": reported(migrants), "interrupted while idle": broken_off(KeyboardInterrupt())}
-placement._LEAST_PIECES_TO_SPAN = 0
+placement._LEAST_PIECES_TO_SPAN, execution.SAVE_SECONDS = 0, 0
+mailbox._MOST_BYTES_BY_MAIL, mailbox._ROUND_BYTES = 0, 1 << 14
 report |= {
+    "bits": bits(),
     "network": reported(network),
     "migrants": reported(migrants),
     "resumed": [islands(n, checkpoint="islands").population.solutions.tolist() for n in (9, 20)],
