@@ -47,6 +47,8 @@ class Placement(NamedTuple):
     lanes: int
     shares_rows: bool
     piece_bytes: int
+    # Whether most of a CPU's cores have a block or a device of their own to work for.
+    fills_cores: bool = False
 
     @property
     def platform(self) -> str:
@@ -85,8 +87,10 @@ def local_devices() -> tuple[Any, ...]:
 
 def worker_count(devices: tuple[Any, ...]) -> int:
     """XLA leaves cores idle on small arrays, so on CPU each core takes blocks of its own."""
-    if devices[0].platform != "cpu" or len(devices) > 1:
-        return 1
+    return core_count() if devices[0].platform == "cpu" and len(devices) == 1 else 1
+
+
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -107,7 +111,7 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     piece_bytes = int(min(Room.on(devices[0].platform).piece_bytes, memory / (2 * _LIVE_ARRAYS)))
     is_large = need.learns or need.repeated or need.evaluation >= _LEAST_BYTES_TO_SHARE
     if is_large and 2 * runs <= len(devices):
-        return Placement(devices, 1, True, piece_bytes)
+        return Placement(devices, 1, True, piece_bytes, 2 * len(devices) > core_count())
 
     evaluation = min(need.usual_evaluation if is_cpu else need.evaluation, piece_bytes)
     if is_cpu:
@@ -120,10 +124,12 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
         most = int(
             min(memory / (_LIVE_ARRAYS * max(need.largest, evaluation) + 3 * need.state), runs)
         )
+    fills_cores = 2 * min(runs * shelves, worker_count(devices) * len(devices)) > core_count()
     workers, devices = math.ceil(worker_count(devices) / shelves), devices[:runs]
     each = math.ceil(runs / len(devices))
     blocks = workers * math.ceil(each / max(most, 1) / workers)
-    return Placement(devices, len(devices) * math.ceil(each / blocks), False, piece_bytes)
+    lanes = len(devices) * math.ceil(each / blocks)
+    return Placement(devices, lanes, False, piece_bytes, fills_cores)
 
 
 def pooled(need: Need, placement: Placement, pool: tuple[Any, ...]) -> Placement:

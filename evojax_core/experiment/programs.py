@@ -34,6 +34,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_disable_hlo_passes": "reshape-mover",
     },
 }
+# Splitting a kernel among threads only costs time when all cores are busy.
+_UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Tuned by timing, each process's GPUs could round in their own way. Tuning together would hang
 # when only some processes find the program in their cache.
 _UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_shard_autotuning": False}
@@ -133,10 +135,7 @@ class ChunkProgram:
         with self._building:
             self.lower()
             if self.executable is None:
-                options = _OPTIONS.get(self.placement.platform, {})
-                if self.placement.spans and self.placement.platform == "gpu":
-                    options = options | _UNTUNED
-                self.executable = self._lowered.compile(options)
+                self.executable = self._lowered.compile(self._options())
                 self._lowered = None
 
     @property
@@ -186,6 +185,12 @@ class ChunkProgram:
                 return replicas.chunk_of(self.executable, jax.tree.map(self.shared, arguments))
             state, made = self.executable(*arguments)
             return jax.block_until_ready(state), int(np.asarray(made).max())
+
+    def _options(self) -> dict[str, Any]:
+        placement, options = self.placement, _OPTIONS.get(self.placement.platform, {})
+        if placement.platform == "cpu" and placement.fills_cores and not self.takes_turns:
+            return options | _UNSPLIT
+        return options | _UNTUNED if placement.platform == "gpu" and placement.spans else options
 
     def _sharding(self, *, by_lane: bool) -> Any:
         return jax.NamedSharding(self._mesh, self._by_lane if by_lane else PartitionSpec())
