@@ -14,7 +14,7 @@ from evojax_core.engine import loop
 from evojax_core.experiment import execution
 from evojax_core.experiment.arranging import make_tables
 from evojax_core.experiment.table import Block
-from evojax_core.kernels.pieces import Room, traced_for
+from evojax_core.kernels.rooms import Room, traced_for
 
 KINDS = [
     kind

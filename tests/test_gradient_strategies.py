@@ -11,7 +11,7 @@ from scipy import stats
 import evojax_core as evo
 from evojax_core.algorithms.gradient.perturbations import Perturbations
 from evojax_core.experiment import programs
-from evojax_core.kernels import pieces
+from evojax_core.kernels import rooms
 from evojax_core.kernels.ordering import by_rank
 
 X = np.float32(np.random.default_rng(0).normal(size=(5, 6)))
@@ -172,7 +172,7 @@ def test_noise_has_its_rank_and_variance_and_sums_in_pieces(rank, key):
 
     @jax.jit
     def measured():
-        with pieces.traced_for(pieces.Room(piece_bytes=20_000)):
+        with rooms.traced_for(rooms.Room(piece_bytes=20_000)):
             sums = candidates.moments(space, weights, None if rank else weights)
             return candidates.built(space), sums, candidates.map(space, lambda w, _: w["bias"])
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jax.extend.random import threefry_2x32
 from scipy import spatial, stats
 
-from evojax_core.kernels import bits, elementary, nearest, ordering, pieces, random, threefry
+from evojax_core.kernels import bits, elementary, nearest, ordering, random, rooms, threefry
 from evojax_core.kernels.counting import Count
 
 LEAST_P = 1e-4
@@ -163,6 +163,6 @@ def test_counts_carry(start, amount):
 def test_the_nearest_anchor_is_scipys_with_ties_to_the_first(anchors, platform):
     generator = np.random.default_rng(anchors)
     points, anchors = (np.float32(generator.integers(0, 5, (n, 3))) for n in (200, anchors))
-    with pieces.traced_for(pieces.Room.on(platform)):
+    with rooms.traced_for(rooms.Room.on(platform)):
         found = nearest.nearest(jnp.asarray(points), anchors)
     np.testing.assert_array_equal(found, spatial.distance.cdist(points, anchors).argmin(axis=1))

@@ -12,8 +12,8 @@ from evojax_core.engine.generation import Run, Search
 from evojax_core.engine.history import Recorder
 from evojax_core.engine.stopping import Limits, Stop
 from evojax_core.kernels.branches import if_any, rarely
-from evojax_core.kernels.pieces import on_gpu
 from evojax_core.kernels.records import record
+from evojax_core.kernels.rooms import on_gpu
 from evojax_core.kernels.traffic import overwritten
 from evojax_core.settings import Bundle
 

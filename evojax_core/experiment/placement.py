@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from evojax_core.kernels.pieces import CPU_LOOP_BYTES, Room
+from evojax_core.kernels.pieces import CPU_LOOP_BYTES
+from evojax_core.kernels.rooms import Room
 
 # A CPU block's largest array should stay in a core's own cache, with room for a few like it.
 _CPU_BLOCK_BYTES = 1 << 18
@@ -47,7 +48,6 @@ class Placement(NamedTuple):
     lanes: int
     shares_rows: bool
     piece_bytes: int
-    # Whether most of a CPU's cores have a block or a device of their own to work for.
     fills_cores: bool = False
 
     @property
@@ -66,7 +66,8 @@ class Placement(NamedTuple):
 
     @property
     def room(self) -> Room:
-        return Room(self.piece_bytes, len(self.devices) if self.shares_rows else 1, self.platform)
+        sharing = len(self.devices) if self.shares_rows else 1
+        return Room(self.piece_bytes, sharing, self.platform, self.fills_cores)
 
     def halved(self) -> "Placement | None":
         """With half the runs at a time, or failing that smaller pieces, or failing that None."""

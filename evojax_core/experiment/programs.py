@@ -17,7 +17,8 @@ from evojax_core.engine.loop import Job, Progress, run_chunk
 from evojax_core.experiment import replicas
 from evojax_core.experiment.garbage import collector_paused
 from evojax_core.experiment.placement import Placement
-from evojax_core.kernels.pieces import DEVICES, traced_for
+from evojax_core.kernels.pieces import DEVICES
+from evojax_core.kernels.rooms import traced_for
 from evojax_core.kernels.threefry import is_key, plain
 
 # On JAX 0.10 two LAPACK calls at once can take all of XLA's CPU threads, and then wait for each
@@ -188,7 +189,7 @@ class ChunkProgram:
 
     def _options(self) -> dict[str, Any]:
         placement, options = self.placement, _OPTIONS.get(self.placement.platform, {})
-        if placement.platform == "cpu" and placement.fills_cores and not self.takes_turns:
+        if placement.platform == "cpu" and placement.fills_cores:
             return options | _UNSPLIT
         return options | _UNTUNED if placement.platform == "gpu" and placement.spans else options
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels import random
-from evojax_core.kernels.control import by_rows, max_over_runs, unfused
+from evojax_core.kernels.control import by_rows, max_over_runs
+from evojax_core.kernels.tiles import in_tiles, tiled, tiles_of
 
 WORD = 32
 _PLACES = np.arange(WORD, dtype=np.uint32)
@@ -52,11 +53,12 @@ def _spread(words: Array) -> Array:
 
 def _spread_flat(words: Array) -> Array:
     """On CPU, one long loop is seven times as fast as a short one for each word."""
-    places = lax.iota(jnp.uint32, words.size * WORD) % WORD
-    return (jnp.repeat(words, WORD) >> places) & 1 != 0
+    repeated = jnp.repeat(words, WORD, axis=-1)
+    places = lax.broadcasted_iota(jnp.uint32, repeated.shape, words.ndim - 1) % WORD
+    return (repeated >> places) & 1 != 0
 
 
-_spread_apart = by_rows(lambda words: unfused(_spread_flat, words).reshape(-1, WORD), _spread)
+_spread_apart = by_rows(lambda words: in_tiles(_spread_flat, words).reshape(-1, WORD), _spread)
 
 
 def head_mask(sites: Any, size: int) -> Array:
@@ -94,13 +96,14 @@ def biased_words(key: Array, shape: random.Shape, rate: Any) -> Array:
     """
     rate = jnp.asarray(rate)
     rarer = jnp.minimum(rate, 1 - rate).astype(jnp.float32)
-    words = _throw_darts(key, -WORD * jnp.log1p(-rarer), math.prod(shape)).reshape(shape)
+    size = math.prod(shape)
+    words = _throw_darts(key, -WORD * jnp.log1p(-rarer), size, tiles_of(size)).reshape(shape)
     return jnp.where(rate > 0.5, ~words, words)
 
 
-@jax.jit(static_argnums=2)
-def _throw_darts(key: Array, mean: Array, size: int) -> Array:
-    levels, positions = random.words(key, (2, size))
+@jax.jit(static_argnums=(2, 3))
+def _throw_darts(key: Array, mean: Array, size: int, tiles: random.Shape) -> Array:
+    levels, positions = (tiled(words, tiles) for words in random.words(key, (2, size)))
     thresholds = _thresholds(mean).reshape(_ROUNDS, _HITS_PER_ROUND)
 
     def throw(index: Any, positions: Array, hit: Array) -> Array:
@@ -110,12 +113,11 @@ def _throw_darts(key: Array, mean: Array, size: int) -> Array:
         return hit
 
     def later_round(index: Array, hit: Array) -> Array:
-        return throw(index, random.words(key, (size,), stream=index), hit)
+        return throw(index, random.words(key, tiles, stream=index), hit)
 
     rounds = max_over_runs((thresholds[:, 0] > 0).sum(dtype=jnp.int32))
-    return lax.fori_loop(
-        jnp.int32(1), rounds, later_round, throw(0, positions, jnp.zeros_like(levels))
-    )
+    first = throw(0, positions, jnp.zeros_like(levels))
+    return lax.fori_loop(jnp.int32(1), rounds, later_round, first).reshape(-1)[:size]
 
 
 def _thresholds(mean: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_core.kernels.control import by_rows, length, max_over_runs, select, take
-from evojax_core.kernels.pieces import is_own_program, on_gpu
+from evojax_core.kernels.rooms import is_own_program, on_gpu
 
 T = TypeVar("T")
 

@@ -1,6 +1,5 @@
 """Control over what XLA fuses on each platform, and rows of pytrees."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -57,21 +56,6 @@ def by_rows(on_cpu: Kernel, elsewhere: Kernel, outline: Kernel | None = None) ->
     mlir.register_lowering(primitive, mlir.lower_fun(elsewhere, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(on_cpu, multiple_results=False), "cpu")
     return primitive.bind
-
-
-def elementwise(function: Kernel) -> Kernel:
-    """`function` as one flat kernel on CPU, which vectorises whatever the shape and compiles once.
-
-    Fused into a sum over a short axis, it would run one element at a time.
-    """
-    kernel = by_rows(functools.partial(unfused, function), function, lambda first, *_: first)
-
-    @functools.wraps(function)
-    def on_any_shape(*arrays: Any) -> Array:
-        arrays = tuple(jnp.broadcast_arrays(*arrays))
-        return kernel(*(array.reshape(-1) for array in arrays)).reshape(arrays[0].shape)
-
-    return on_any_shape
 
 
 def computed(tree: T) -> T:

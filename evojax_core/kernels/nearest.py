@@ -5,7 +5,8 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels.ordering import argbest
-from evojax_core.kernels.pieces import map_rows, room
+from evojax_core.kernels.pieces import map_rows
+from evojax_core.kernels.rooms import room
 
 _ANCHORS_PER_PASS = 8
 

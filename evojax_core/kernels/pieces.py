@@ -1,10 +1,8 @@
 """Work on many rows a piece at a time, so that memory stays bounded, and on several devices."""
 
-import contextlib
-import contextvars
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,60 +10,19 @@ from jax import Array, lax
 
 from evojax_core.kernels.control import length, take
 from evojax_core.kernels.jaxprs import largest_array
+from evojax_core.kernels.rooms import room
 
 T = TypeVar("T")
 
 # The name of the `shard_map` axis along which a program's devices lie.
 DEVICES = "devices"
 
-_CPU_PIECE_BYTES = 1 << 23
-_ACCELERATOR_PIECE_BYTES = 1 << 30
 # On CPU a loop's arrays should stay in the first cache, yet be long enough to pay for each call of
 # a kernel. Smaller pieces also end sooner, since each waits for its slowest row.
 CPU_LOOP_BYTES = 1 << 14
 _LEAST_LOOP_ROWS = 64
 # A batch size that no array of a user's is likely to have as a factor.
 _MARKED_ROWS = 7919
-
-
-class Room(NamedTuple):
-    """The bytes that a piece's largest array may take, and the devices that share the rows."""
-
-    piece_bytes: int
-    devices: int = 1
-    platform: str = "cpu"
-
-    @staticmethod
-    def on(platform: str) -> "Room":
-        return Room(
-            _CPU_PIECE_BYTES if platform == "cpu" else _ACCELERATOR_PIECE_BYTES, 1, platform
-        )
-
-
-_room: contextvars.ContextVar[Room | None] = contextvars.ContextVar("room", default=None)
-
-
-@contextlib.contextmanager
-def traced_for(given: Room) -> Iterator[None]:
-    token = _room.set(given)
-    try:
-        yield
-    finally:
-        _room.reset(token)
-
-
-def room() -> Room:
-    return _room.get() or Room.on(jax.default_backend())
-
-
-def on_gpu() -> bool:
-    """Whether what is being traced is meant for a GPU. Only speed may depend on it."""
-    return room().platform == "gpu"
-
-
-def is_own_program() -> bool:
-    """Whether it is traced for `run` or `sweep`, and not within a user's transforms."""
-    return _room.get() is not None
 
 
 def map_rows(
@@ -75,7 +32,7 @@ def map_rows(
 
     `widest` bounds the bytes of any array that one row makes, and `repeated` those within a loop.
     """
-    count, (piece_bytes, devices, platform) = length(rows), room()
+    count, (piece_bytes, devices, platform, _) = length(rows), room()
     if widest is None or count * widest > piece_bytes:
         widest = row_bytes(function, take(rows, 0))
     most = _rows_in_piece(widest)

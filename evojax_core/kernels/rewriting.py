@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from evojax_core.kernels.control import computed, elementwise
+from evojax_core.kernels.control import computed
+from evojax_core.kernels.tiles import elementwise
 
 # The label of the axis that the factors of a low-rank term share.
 RANK = -1

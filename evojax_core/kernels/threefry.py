@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.kernels.control import Kernel, by_rows, unfused
+from evojax_core.kernels.tiles import tiles_of
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
@@ -88,14 +89,16 @@ def _drawing(pairs: int, transform: Transform) -> Kernel:
         # A row that ends in part of a vector register would run one block at a time.
         whole = -(-pairs // _VECTOR) * _VECTOR if pairs < _FEW_VECTORS * _VECTOR else pairs
         if len(keys) * whole > _FEW_BLOCKS and transform is not _either_word:
-            both = unfused(_pack, keys, streams, pairs=whole)
-            return unfused(_unpack, both, transform=transform)[:, :pairs]
-        # Small draws share one size, so that they share one compiled kernel.
-        padded = max(whole, min(_SHARED_PAIRS, _FEW_BLOCKS // len(keys) // _VECTOR * _VECTOR))
-        return unfused(_drawn, keys, streams, pairs=padded, transform=transform)[:, :pairs]
+            both = unfused(_pack, keys, streams, shape=tiles_of(whole))
+            drawn = unfused(_unpack, both, transform=transform)
+        else:
+            # Small draws share one size, so that they share one compiled kernel.
+            padded = max(whole, min(_SHARED_PAIRS, _FEW_BLOCKS // len(keys) // _VECTOR * _VECTOR))
+            drawn = unfused(_drawn, keys, streams, shape=tiles_of(padded), transform=transform)
+        return drawn.reshape(len(keys), -1, 2)[:, :pairs]
 
     def elsewhere(keys: Array, streams: Array) -> Array:
-        return _drawn(keys, streams, pairs, transform)
+        return _drawn(keys, streams, (pairs,), transform)
 
     def outline(keys: Array, streams: Array) -> Array:
         words = lax.broadcast_in_dim(keys[:, 0] ^ streams, (len(keys), pairs, 2), (0,))
@@ -104,33 +107,42 @@ def _drawing(pairs: int, transform: Transform) -> Kernel:
     return by_rows(on_cpu, elsewhere, outline)
 
 
-def _blocks(keys: Array, streams: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    columns = (lax.broadcast_in_dim(column, shape, (0,)) for column in (*keys.T, streams))
-    key0, key1, stream = columns
-    return encrypt(key0, key1, stream, lax.broadcasted_iota(jnp.uint32, shape, 1))
+def _blocks(
+    keys: Array, streams: Array, shape: tuple[int, ...], copies: tuple[int, ...] = ()
+) -> tuple[Array, Array]:
+    """For each key its first blocks, laid out in `shape`."""
+    full = len(keys), *shape, *copies
+    key0, key1, stream = (lax.broadcast_in_dim(x, full, (0,)) for x in (*keys.T, streams))
+    counter = lax.broadcasted_iota(jnp.uint32, full, len(shape))
+    if len(shape) == 2:
+        counter += lax.broadcasted_iota(jnp.uint32, full, 1) * np.uint32(shape[1])
+    return encrypt(key0, key1, stream, counter)
 
 
 def _finish(first: Array, second: Array, transform: Transform) -> Array:
-    return transform(first, second, lax.broadcasted_iota(jnp.int32, first.shape, 2) == 1)
+    is_lower = lax.broadcasted_iota(jnp.int32, first.shape, first.ndim - 1) == 1
+    return transform(first, second, is_lower)
 
 
-def _drawn(keys: Array, streams: Array, pairs: int, transform: Transform) -> Array:
+def _drawn(keys: Array, streams: Array, shape: tuple[int, ...], transform: Transform) -> Array:
     """Each output encrypts its own block, so XLA can fuse it into whatever uses it.
 
     A block's outputs are neighbours, so one thread makes both and LLVM merges their work.
     """
-    return _finish(*_blocks(keys, streams, (len(keys), pairs, 2)), transform)
+    return _finish(*_blocks(keys, streams, shape, (2,)), transform)
 
 
-def _pack(keys: Array, streams: Array, pairs: int) -> Array:
+def _pack(keys: Array, streams: Array, shape: tuple[int, ...]) -> Array:
     """A CPU kernel has one output, so a block's two words travel as one complex number."""
-    halves = _blocks(keys, streams, (len(keys), pairs))
+    halves = _blocks(keys, streams, shape)
     return lax.complex(*(lax.bitcast_convert_type(half, jnp.float32) for half in halves))
 
 
 def _unpack(both: Array, transform: Transform) -> Array:
     first, second = (
-        lax.broadcast_in_dim(lax.bitcast_convert_type(half, jnp.uint32), (*both.shape, 2), (0, 1))
+        lax.broadcast_in_dim(
+            lax.bitcast_convert_type(half, jnp.uint32), (*both.shape, 2), range(both.ndim)
+        )
         for half in (both.real, both.imag)
     )
     return _finish(first, second, transform)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_core.kernels.control import computed, select
-from evojax_core.kernels.pieces import on_gpu
+from evojax_core.kernels.rooms import on_gpu
 
 T = TypeVar("T")
 

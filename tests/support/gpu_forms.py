@@ -17,8 +17,8 @@ def pretend():
 
     with mock.patch.object(mlir, "register_lowering", unless_for_cpu):
         from evojax_core.engine import loop
-        from evojax_core.kernels import pieces
-    pieces.Room.platform, loop._LEAST_BYTES_IN_PAIRS = "gpu", 0
+        from evojax_core.kernels import rooms
+    rooms.Room.platform, loop._LEAST_BYTES_IN_PAIRS = "gpu", 0
 
 
 def outcomes():

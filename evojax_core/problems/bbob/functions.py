@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_core.kernels.control import elementwise
 from evojax_core.kernels.elementary import logarithm, sine
+from evojax_core.kernels.tiles import elementwise
 
 _TURN = 2 * math.pi
 

@@ -1,0 +1,53 @@
+"""What the program that is being traced will run on."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+
+_CPU_PIECE_BYTES = 1 << 23
+_ACCELERATOR_PIECE_BYTES = 1 << 30
+
+
+class Room(NamedTuple):
+    """The bytes that a piece's largest array may take, and the devices that share the rows."""
+
+    piece_bytes: int
+    devices: int = 1
+    platform: str = "cpu"
+    # Whether most of a CPU's cores have a block or a device of their own to work for.
+    fills_cores: bool = False
+
+    @staticmethod
+    def on(platform: str) -> "Room":
+        return Room(
+            _CPU_PIECE_BYTES if platform == "cpu" else _ACCELERATOR_PIECE_BYTES, 1, platform
+        )
+
+
+_room: contextvars.ContextVar[Room | None] = contextvars.ContextVar("room", default=None)
+
+
+@contextlib.contextmanager
+def traced_for(given: Room) -> Iterator[None]:
+    token = _room.set(given)
+    try:
+        yield
+    finally:
+        _room.reset(token)
+
+
+def room() -> Room:
+    return _room.get() or Room.on(jax.default_backend())
+
+
+def on_gpu() -> bool:
+    """Whether what is being traced is meant for a GPU. Only speed may depend on it."""
+    return room().platform == "gpu"
+
+
+def is_own_program() -> bool:
+    """Whether it is traced for `run` or `sweep`, and not within a user's transforms."""
+    return _room.get() is not None
