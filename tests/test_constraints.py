@@ -12,6 +12,7 @@ from pymoo.problems import get_problem
 
 import evojax_core as evo
 from evojax_core import problems
+from evojax_core.kernels import random
 from evojax_core.kernels.costs import feasible_first, is_feasible, is_valid
 
 BOX = evo.Real(-2, 2, 2)
@@ -97,6 +98,19 @@ def test_stochastic_ranking_lies_between_the_two_pure_orders(key):
     assert rank(0.0).tolist() == list(range(19, -1, -1))
     assert rank(1.0).tolist() == list(range(20))
     assert 5 < abs(rank(0.45) - rank(0.0)).sum() < abs(rank(1.0) - rank(0.0)).sum()
+
+
+@pytest.mark.parametrize("size", [1, 2, 13, 20])
+def test_stochastic_ranking_is_a_bubble_sort_with_coins(size, key):
+    own, strict = np.random.default_rng(size).integers(9, size=(2, size), dtype=np.int32)
+    line = list(range(size))
+    for turn in range(size):
+        coins = np.asarray(random.unit(random.words(key, (2, size // 2 + 1), turn)))
+        for first in [*range(0, size - 1, 2), *range(1, size - 1, 2)]:
+            costs = own if coins[first % 2, (first + 1) // 2] < 0.45 else strict
+            if costs[line[first]] > costs[line[first + 1]]:
+                line[first], line[first + 1] = line[first + 1], line[first]
+    assert evo.StochasticRanking(evo.ES())._bubbled(key, own, strict).tolist() == line
 
 
 def test_the_epsilon_level_follows_equalities_where_feasibility_first_is_trapped():

@@ -16,7 +16,7 @@ from jax import Array, lax
 from evojax_core.algorithms.population import Population, map_populations, populations_in
 from evojax_core.algorithms.wrapping import Nested, Wrapper
 from evojax_core.kernels import random
-from evojax_core.kernels.control import select, take
+from evojax_core.kernels.control import take
 from evojax_core.kernels.costs import feasible_first, highest_feasible, is_valid, worst
 from evojax_core.kernels.ordering import best_first, invert
 from evojax_core.kernels.records import record
@@ -76,26 +76,39 @@ class StochasticRanking(_Reranking):
 
     def costs(self, key: Array, rivals: Population) -> Array:
         size, (shuffle_key, coin_key) = len(rivals), random.split(key)
-        own, places = _parts(rivals)[0], jnp.arange(size, dtype=jnp.int32)
+        own = _parts(rivals)[0]
         order = random.permutations(shuffle_key, (size,))
         order = take(order, best_first((~is_valid(take(rivals.costs, order))).astype(jnp.int32)))
         strict = feasible_first(*_parts(rivals))
         strict, own = (jnp.where(is_valid(rivals.costs), x, rivals.costs) for x in (strict, own))
 
-        def sweep(line: Any, turn: Array) -> Any:
-            by_value = random.unit(random.words(coin_key, (size,), turn)) < jnp.float32(
-                self.probability
-            )
-            ahead = jax.tree.map(lambda x: jnp.roll(x, -1), line)
-            is_worse = jnp.where(by_value, line[1] > ahead[1], line[2] > ahead[2])
-            swaps = is_worse & ((places + turn) % 2 == 0) & (places < size - 1)
-            behind = jax.tree.map(lambda x: jnp.roll(x, 1), line)
-            return select(swaps, ahead, select(jnp.roll(swaps, 1), behind, line)), None
-
-        start = order, take(own, order), take(strict, order)
-        order = lax.scan(sweep, start, jnp.arange(2 * size, dtype=jnp.int32))[0][0]
+        order = take(order, self._bubbled(coin_key, take(own, order), take(strict, order)))
         # Each takes the cost of its place, so methods that watch their best cost see a real one.
         return take(take(strict, best_first(strict)), invert(order))
+
+    def _bubbled(self, key: Array, own: Array, strict: Array) -> Array:
+        """The order that the sweeps leave. A line's rows are both costs and the first place."""
+        size, last = len(own), worst(own.dtype)
+        line = jnp.stack([own, strict, jnp.arange(size).astype(own.dtype)])
+        line = jnp.pad(line, ((0, 0), (0, 2 - size % 2)), constant_values=last)
+
+        def exchanged(first: Array, second: Array, words: Array) -> tuple[Array, Array]:
+            by_value = random.unit(words) < jnp.float32(self.probability)
+            swaps = jnp.where(by_value, first[0] > second[0], first[1] > second[1])
+            return jnp.where(swaps, second, first), jnp.where(swaps, first, second)
+
+        def two_sweeps(turn: Array, halves: tuple[Array, Array]) -> tuple[Array, Array]:
+            words = random.words(key, (2, halves[0].shape[1]), turn)
+            even, odd = exchanged(*halves, words[0])
+            odd, ahead = exchanged(odd[:, :-1], even[:, 1:], words[1, 1:])
+            return jnp.hstack([even[:, :1], ahead]), jnp.pad(
+                odd, ((0, 0), (0, 1)), constant_values=last
+            )
+
+        halves = lax.fori_loop(
+            jnp.int32(0), jnp.int32(size), two_sweeps, (line[:, ::2], line[:, 1::2])
+        )
+        return jnp.stack([half[2] for half in halves], axis=1).reshape(-1)[:size].astype(jnp.int32)
 
 
 @record
