@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jax.extend.random import threefry_2x32
 from scipy import spatial, stats
 
-from evojax_core.kernels import bits, elementary, nearest, ordering, random, rooms, threefry
+from evojax_core.kernels import bits, elementary, nearest, ordering, random, rooms, threefry, tiles
 from evojax_core.kernels.counting import Count
 
 LEAST_P = 1e-4
@@ -37,6 +37,20 @@ def test_words_equal_jax_word_for_word(pairs):
     for key, words in zip(keys, ours, strict=True):
         halves = threefry_2x32(jax.random.key_data(key), counters).reshape(2, pairs)
         np.testing.assert_array_equal(words, halves.T.reshape(-1))
+
+
+def test_tiles_change_no_number(key):
+    def made(splits):
+        def draws():
+            normal = random.normal(key, (40_003,))
+            flips = [bits.coin_flips(key, (40_003,), rate) for rate in (None, 0.4)]
+            return normal, tiles.elementwise(jnp.square)(normal), flips
+
+        with rooms.traced_for(rooms.Room.on("cpu")._replace(splits=splits)):
+            assert len(tiles.tiles_of(1251)) == 1 + splits
+            return jax.jit(draws)()
+
+    jax.tree.map(np.testing.assert_array_equal, made(True), made(False))
 
 
 def test_split_is_jax_split(key):

@@ -12,6 +12,7 @@ from evojax_core.kernels.rooms import Room
 # A CPU block's largest array should stay in a core's own cache, with room for a few like it.
 _CPU_BLOCK_BYTES = 1 << 18
 _CPU_MOST_LANES = 512
+_LEAST_BYTES_TO_SPLIT = 1 << 16
 # On an accelerator, memory is kept for this many arrays of that size.
 _LIVE_ARRAYS = 16
 # Below this many bytes of evaluation a generation, exchanging scores would cost more than it saves.
@@ -48,7 +49,7 @@ class Placement(NamedTuple):
     lanes: int
     shares_rows: bool
     piece_bytes: int
-    fills_cores: bool = False
+    splits: bool = True
 
     @property
     def platform(self) -> str:
@@ -67,7 +68,7 @@ class Placement(NamedTuple):
     @property
     def room(self) -> Room:
         sharing = len(self.devices) if self.shares_rows else 1
-        return Room(self.piece_bytes, sharing, self.platform, self.fills_cores)
+        return Room(self.piece_bytes, sharing, self.platform, self.splits)
 
     def halved(self) -> "Placement | None":
         """With half the runs at a time, or failing that smaller pieces, or failing that None."""
@@ -112,7 +113,7 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
     piece_bytes = int(min(Room.on(devices[0].platform).piece_bytes, memory / (2 * _LIVE_ARRAYS)))
     is_large = need.learns or need.repeated or need.evaluation >= _LEAST_BYTES_TO_SHARE
     if is_large and 2 * runs <= len(devices):
-        return Placement(devices, 1, True, piece_bytes, 2 * len(devices) > core_count())
+        return Placement(devices, 1, True, piece_bytes, _is_worth_splitting(need, len(devices)))
 
     evaluation = min(need.usual_evaluation if is_cpu else need.evaluation, piece_bytes)
     if is_cpu:
@@ -125,12 +126,17 @@ def place(need: Need, runs: int, shelves: int, devices: tuple[Any, ...]) -> Plac
         most = int(
             min(memory / (_LIVE_ARRAYS * max(need.largest, evaluation) + 3 * need.state), runs)
         )
-    fills_cores = 2 * min(runs * shelves, worker_count(devices) * len(devices)) > core_count()
+    splits = _is_worth_splitting(need, min(runs * shelves, worker_count(devices) * len(devices)))
     workers, devices = math.ceil(worker_count(devices) / shelves), devices[:runs]
     each = math.ceil(runs / len(devices))
     blocks = workers * math.ceil(each / max(most, 1) / workers)
     lanes = len(devices) * math.ceil(each / blocks)
-    return Placement(devices, lanes, False, piece_bytes, fills_cores)
+    return Placement(devices, lanes, False, piece_bytes, splits)
+
+
+def _is_worth_splitting(need: Need, busy: int) -> bool:
+    """Whether half of the cores are idle, and a generation large enough to wake them for."""
+    return 2 * busy <= core_count() and max(need.largest, need.work) >= _LEAST_BYTES_TO_SPLIT
 
 
 def pooled(need: Need, placement: Placement, pool: tuple[Any, ...]) -> Placement:

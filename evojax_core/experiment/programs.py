@@ -35,7 +35,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_disable_hlo_passes": "reshape-mover",
     },
 }
-# Splitting a kernel among threads only costs time when all cores are busy.
 _UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Tuned by timing, each process's GPUs could round in their own way. Tuning together would hang
 # when only some processes find the program in their cache.
@@ -189,7 +188,7 @@ class ChunkProgram:
 
     def _options(self) -> dict[str, Any]:
         placement, options = self.placement, _OPTIONS.get(self.placement.platform, {})
-        if placement.platform == "cpu" and placement.fills_cores:
+        if placement.platform == "cpu" and not placement.splits:
             return options | _UNSPLIT
         return options | _UNTUNED if placement.platform == "gpu" and placement.spans else options
 

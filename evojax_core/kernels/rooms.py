@@ -17,8 +17,8 @@ class Room(NamedTuple):
     piece_bytes: int
     devices: int = 1
     platform: str = "cpu"
-    # Whether most of a CPU's cores have a block or a device of their own to work for.
-    fills_cores: bool = False
+    # Whether XLA may split a CPU's kernel among threads.
+    splits: bool = True
 
     @staticmethod
     def on(platform: str) -> "Room":

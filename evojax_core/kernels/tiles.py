@@ -20,7 +20,7 @@ _NARROWEST, _WIDEST = 64, 1024
 
 def tiles_of(size: int) -> tuple[int, ...]:
     """A shape with room for `size` elements, which stays flat if no kernel will be split."""
-    if size < _LEAST_SIZE or room().platform != "cpu" or room().fills_cores:
+    if size < _LEAST_SIZE or room().platform != "cpu" or not room().splits:
         return (size,)
     width = min(max(1 << (size // _USUAL_ROWS // 2).bit_length(), _NARROWEST), _WIDEST)
     return -(-size // width), width
