@@ -45,8 +45,8 @@ class Cluster:
                 "executor that reaches the others, such as Dask's."
             )
         keys = [[cell.key for cell in table.shelf.cells] for table in tables]
-        rooms = [table.placement.room for table in tables if table.placement.spans]
-        calls = self.mailbox.canvass("call", digest(json.dumps([keys, described, rooms])))
+        pieces = [table.placement.piece_bytes for table in tables if table.placement.spans]
+        calls = self.mailbox.canvass("call", digest(json.dumps([keys, described, pieces])))
         if differing := [rank for rank in self._others if calls[rank] != calls[self.rank]]:
             raise ValueError(
                 f"Process {differing[0]} was given other algorithms, problems or settings than "

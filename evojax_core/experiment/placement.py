@@ -143,7 +143,8 @@ def pooled(need: Need, placement: Placement, pool: tuple[Any, ...]) -> Placement
     """On the devices of all processes, if a generation is large enough to pay for that."""
     if not pool or need.work < _LEAST_PIECES_TO_SPAN * placement.piece_bytes:
         return placement
-    return placement._replace(devices=pool, lanes=1, shares_rows=True)
+    splits = _is_worth_splitting(need, len(local_devices()))
+    return Placement(pool, 1, True, placement.piece_bytes, splits)
 
 
 def too_large(what: str, needed: float, memory: float) -> MemoryError:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_core.experiment.mailbox import ClusterError
-from evojax_core.experiment.placement import worker_count
+from evojax_core.experiment.placement import core_count
 from evojax_core.kernels.pieces import DEVICES
 
 _DIVERGED = -1
@@ -18,9 +18,9 @@ _DIVERGED = -1
 
 def arithmetic_of(devices: tuple[Any, ...]) -> str:
     """What decides how this process rounds. Only processes that agree in it can share a run."""
-    parts = [jaxlib.__version__, worker_count(devices), [device.device_kind for device in devices]]
+    parts: list[Any] = [jaxlib.__version__, [device.device_kind for device in devices]]
     if devices[0].platform == "cpu":
-        parts.append(np.show_config("dicts")["SIMD Extensions"])
+        parts += [core_count(), np.show_config("dicts")["SIMD Extensions"]]
     return json.dumps(parts)
 
 
