@@ -81,16 +81,16 @@ class StochasticRanking(_Reranking):
         order = take(order, best_first((~is_valid(take(rivals.costs, order))).astype(jnp.int32)))
         strict = feasible_first(*_parts(rivals))
         strict, own = (jnp.where(is_valid(rivals.costs), x, rivals.costs) for x in (strict, own))
-
         order = take(order, self._bubbled(coin_key, take(own, order), take(strict, order)))
         # Each takes the cost of its place, so methods that watch their best cost see a real one.
         return take(take(strict, best_first(strict)), invert(order))
 
     def _bubbled(self, key: Array, own: Array, strict: Array) -> Array:
         """The order that the sweeps leave. A line's rows are both costs and the first place."""
-        size, last = len(own), worst(own.dtype)
-        line = jnp.stack([own, strict, jnp.arange(size).astype(own.dtype)])
-        line = jnp.pad(line, ((0, 0), (0, 2 - size % 2)), constant_values=last)
+        size = len(own)
+
+        def padded(line: Array, places: int) -> Array:
+            return jnp.pad(line, ((0, 0), (0, places)), constant_values=worst(own.dtype))
 
         def exchanged(first: Array, second: Array, words: Array) -> tuple[Array, Array]:
             by_value = random.unit(words) < jnp.float32(self.probability)
@@ -101,13 +101,12 @@ class StochasticRanking(_Reranking):
             words = random.words(key, (2, halves[0].shape[1]), turn)
             even, odd = exchanged(*halves, words[0])
             odd, ahead = exchanged(odd[:, :-1], even[:, 1:], words[1, 1:])
-            return jnp.hstack([even[:, :1], ahead]), jnp.pad(
-                odd, ((0, 0), (0, 1)), constant_values=last
-            )
+            return jnp.hstack([even[:, :1], ahead]), padded(odd, 1)
 
-        halves = lax.fori_loop(
-            jnp.int32(0), jnp.int32(size), two_sweeps, (line[:, ::2], line[:, 1::2])
-        )
+        # The line ends in an odd place that holds no one, and with which no one swaps.
+        line = padded(jnp.stack([own, strict, jnp.arange(size).astype(own.dtype)]), 2 - size % 2)
+        halves = line[:, ::2], line[:, 1::2]
+        halves = lax.fori_loop(jnp.int32(0), jnp.int32(size), two_sweeps, halves)
         return jnp.stack([half[2] for half in halves], axis=1).reshape(-1)[:size].astype(jnp.int32)
 
 
