@@ -130,6 +130,8 @@ def test_islands_agree_exactly_across_them_and_resume(reports):
     for report in reports:
         assert report["migrants"][:2] == [expected, 4]
         assert report["resumed"][0] != report["resumed"][1] == expected
+        # No device ran, so the stored run did reach both.
+        assert report["repeated"] == [expected, 0, 0]
 
 
 @pytest.mark.parametrize("reason", ["seconds", "interrupted", "interrupted while idle"])

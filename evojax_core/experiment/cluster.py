@@ -25,8 +25,7 @@ from evojax_core.experiment.table import Table
 class Cluster:
     def __init__(self) -> None:
         self.mailbox = Mailbox()
-        self.rank, self._count = self.mailbox.rank, self.mailbox.count
-        self._others = [rank for rank in range(self._count) if rank != self.rank]
+        self.rank, self._others = self.mailbox.rank, self.mailbox.others
         self._chunks, self._is_stored = 0, False
         self._tables: list[Table] = []
 
@@ -128,8 +127,8 @@ class Cluster:
 
     def _share(self, index: int, rank: int) -> np.ndarray:
         """The rows of a table that a process works on."""
-        table = self._tables[index]
-        owners = (np.arange(table.size) * self._count // table.size + index) % self._count
+        table, count = self._tables[index], self.mailbox.count
+        owners = (np.arange(table.size) * count // table.size + index) % count
         return (owners == rank) | table.placement.spans
 
 

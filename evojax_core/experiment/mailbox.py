@@ -43,6 +43,7 @@ class Mailbox:
     def __init__(self) -> None:
         runtime = _runtime()
         self.rank, self.count, self._client = runtime.process_id, process_count(), runtime.client
+        self.others = [rank for rank in range(self.count) if rank != self.rank]
         self._number = next(_CALLS)
 
     def post(self, name: str, content: bytes) -> None:
@@ -79,17 +80,16 @@ class Mailbox:
     def gathered(self, own: bytes, *, are_alike: bool) -> Iterator[bytes]:
         """What each of the others has brought. A collective needs processes that `are_alike`."""
         sizes = list(map(int, self.canvass("sizes", str(len(own)))))
-        others = [rank for rank in range(self.count) if rank != self.rank]
-        if not are_alike or sum(sizes) * len(others) <= _MOST_BYTES_BY_MAIL:
+        if not are_alike or sum(sizes) * len(self.others) <= _MOST_BYTES_BY_MAIL:
             self.post(f"gathered/{self.rank}", own)
-            yield from (self.received(f"gathered/{rank}") for rank in others)
+            yield from (self.received(f"gathered/{rank}") for rank in self.others)
             return
         width = min(_ROUND_BYTES // self.count, 1 << (max(sizes) - 1).bit_length())
         rounds = [
             process_allgather(np.frombuffer(own[start : start + width].ljust(width), np.uint8))
             for start in range(0, max(sizes), width)
         ]
-        yield from (b"".join(part[rank] for part in rounds)[: sizes[rank]] for rank in others)
+        yield from (b"".join(part[rank] for part in rounds)[: sizes[rank]] for rank in self.others)
 
     def discard(self, name: str) -> None:
         self._client.key_value_delete(self._key(name))

@@ -75,6 +75,7 @@ report |= {
     "network": reported(network),
     "migrants": reported(migrants),
     "resumed": [islands(n, checkpoint="islands").population.solutions.tolist() for n in (9, 20)],
+    "repeated": reported(lambda: islands(checkpoint="islands").population.solutions.tolist()),
     "seconds": ending(seconds=0.3),
     "interrupted": broken_off(KeyboardInterrupt()),
     "failed": broken_off(OSError("No room.")),
