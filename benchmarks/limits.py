@@ -49,7 +49,7 @@ def measure(code: str, folder: str) -> tuple[float, float]:
         "import atexit, resource; atexit.register(lambda: print(resource.getrusage(0).ru_maxrss))"
     )
     script = f"{report}\nimport evojax_core as evo\n{code}"
-    environment = os.environ | {"HOME": folder, "XDG_CACHE_HOME": folder}
+    environment = os.environ | {"EVOJAX_CORE_CACHE": folder}
     start = time.perf_counter()
     printed = subprocess.check_output(
         [sys.executable, "-c", script], cwd=folder, env=environment, timeout=TIMEOUT

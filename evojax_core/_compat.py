@@ -1,5 +1,6 @@
 """Every use of JAX's private or changing parts."""
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
 import jax
 import numpy as np
 from jax import lax
-from jax._src import distributed, dtypes, xla_bridge
+from jax._src import compilation_cache, config, distributed, dtypes, xla_bridge
 from jax.core import ShapedArray
 from jax.core import Tracer as Tracer
 from jax.core import eval_jaxpr as eval_jaxpr
@@ -43,8 +44,27 @@ _epochs = itertools.count()
 _views: contextvars.ContextVar[dict[int, tuple[np.ndarray, np.ndarray]] | None]
 _views = contextvars.ContextVar("views", default=None)
 _convert = dtypes.canonicalize_value
+
+_own_cache: contextvars.ContextVar[object] = contextvars.ContextVar("own_cache", default=None)
+_jax_cache = compilation_cache._get_cache
+
 _patch_lock = threading.Lock()
-_patch_users: list[None] = []
+_patch_users: collections.Counter[str] = collections.Counter()
+
+
+@contextlib.contextmanager
+def _patched(module: object, name: str, original: object, replacement: object) -> Iterator[None]:
+    """Replace one of JAX's functions for as long as any thread is inside this context."""
+    with _patch_lock:
+        _patch_users[name] += 1
+        setattr(module, name, replacement)
+    try:
+        yield
+    finally:
+        with _patch_lock:
+            _patch_users[name] -= 1
+            if not _patch_users[name]:
+                setattr(module, name, original)
 
 
 def _convert_view(value: object) -> object:
@@ -62,18 +82,36 @@ def fresh_traces() -> Iterator[None]:
     """
     is_nested = _cache_epoch.value is not None
     token = _views.set({})
-    with _patch_lock:
-        _patch_users.append(None)
-        dtypes.canonicalize_value = _convert_view
     try:
-        with _cache_epoch(_cache_epoch.value if is_nested else next(_epochs)):
+        with (
+            _patched(dtypes, "canonicalize_value", _convert, _convert_view),
+            _cache_epoch(_cache_epoch.value if is_nested else next(_epochs)),
+        ):
             yield
     finally:
         _views.reset(token)
-        with _patch_lock:
-            _patch_users.pop()
-            if not _patch_users:
-                dtypes.canonicalize_value = _convert
+
+
+@contextlib.contextmanager
+def persistently_cached(storage: object) -> Iterator[None]:
+    """Keep what this thread compiles in JAX's persistent cache, however quickly it compiles.
+
+    `storage` has `get` and `put`, and serves unless the user has given JAX a cache folder. JAX's
+    own setting would apply to all of the user's programs, for the rest of the process.
+    """
+    token = _own_cache.set(storage)
+    try:
+        with (
+            _patched(compilation_cache, "_get_cache", _jax_cache, _chosen_cache),
+            config.persistent_cache_min_compile_time_secs(0.0),
+        ):
+            yield
+    finally:
+        _own_cache.reset(token)
+
+
+def _chosen_cache(backend: Any) -> object:
+    return _jax_cache(backend) or _own_cache.get()
 
 
 def keeps_traces(function: Callable[P, T]) -> Callable[P, T]:

@@ -39,7 +39,7 @@ jax.monitoring.register_event_duration_secs_listener(_note)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def kernel_cache(tmp_path_factory):
+def empty_cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EVOJAX_CORE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
         yield

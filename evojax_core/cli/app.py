@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 
 import jax
-import platformdirs
 import typer
 from typer import Argument, Option
 
@@ -19,7 +18,6 @@ from evojax_core.experiment.api import load_study
 from evojax_core.experiment.distributed.kv_store import ClusterError
 
 _EXAMPLE = Path(__file__).with_name("example.toml")
-_MAX_CACHE_BYTES = 1 << 30
 _MAX_SUMMARY_ROWS = 40
 
 
@@ -71,7 +69,6 @@ def sweep(
     """
     if experiment == Path("example") and not experiment.is_file():
         experiment = _EXAMPLE
-    _cache_compilations()
     with _errors_as_exit_codes():
         if distributed or (coordinator, processes, process_id) != (None,) * 3:
             _join(coordinator, processes, process_id, heartbeat)
@@ -152,14 +149,6 @@ def _gpus_of_lone_task() -> list[int] | None:
     if not (tasks and visible and tasks == os.environ.get("SLURM_STEP_NUM_NODES")):
         return None
     return list(range(len(visible.split(","))))
-
-
-def _cache_compilations() -> None:
-    """Compiled programs are code, so they stay in the user's own cache, not beside the results."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("evojax_core"))
-        jax.config.update("jax_compilation_cache_max_size", _MAX_CACHE_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 
 from jax import Device
 
-from evojax_core.fused.cache import cached_file
+from evojax_core._cache import cached_kernel
 from evojax_core.fused.kernel import Gpu, Kernel
 
 
@@ -53,7 +53,7 @@ def ptx(kernel: Kernel, *extra_options: str) -> str:
             nvrtc.nvrtcDestroyProgram(program)
 
     version = _checked(nvrtc.nvrtcVersion())
-    text = cached_file([source, *options, str(version)], ".ptx", build).read_text("utf-8")
+    text = cached_kernel([source, *options, str(version)], ".ptx", build).read_text("utf-8")
     return _for_driver(text, kernel.gpu)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax
 
-from evojax_core.fused.cache import cached_file
+from evojax_core._cache import cached_kernel
 from evojax_core.fused.kernel import Kernel, header
 
 FLAGS = ("-std=c++17", "-O0", "-w", "-fno-strict-aliasing", "-ffp-contract=off")
@@ -47,7 +47,7 @@ def ffi_target(kernel: Kernel) -> str:
             raise RuntimeError(f"{command[0]} failed to build a fused kernel:\n{done.stderr}")
 
     key = [source, *command, jax.__version__, platform.machine()]
-    return _registered(cached_file(key, ".so", build))
+    return _registered(cached_kernel(key, ".so", build))
 
 
 @functools.cache

@@ -38,7 +38,6 @@ broken = tilted(float("nan"))
 
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
-    monkeypatch.setattr(cli, "_cache_compilations", lambda: None)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "own_problems.py").write_text(USER_MODULE)
 
@@ -133,8 +132,7 @@ def test_the_installed_command_compiles_once_across_invocations(tmp_path):
     (tmp_path / "study.toml").write_text(CLEAN.replace('"2-3"', "2"))
     command = [Path(sys.executable).with_name("evojax-core"), "sweep", "study.toml", "--out"]
     environment = os.environ | {
-        "HOME": str(tmp_path),
-        "XDG_CACHE_HOME": str(tmp_path),
+        "EVOJAX_CORE_CACHE": str(tmp_path / "cache"),
         "JAX_LOG_COMPILES": "1",
     }
     first, second = (

@@ -218,9 +218,7 @@ def test_loading_says_what_is_wrong(tmp_path):
 
 UNHURRIED = Path(__file__).parents[1] / "support" / "unhurried.py"
 SWEEP = """
-import sys, jax, evojax_core as evo
-jax.config.update("jax_compilation_cache_dir", sys.argv[2])
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+import sys, evojax_core as evo
 own = evo.Problem(lambda x: abs(x).sum(), evo.Real(-9, 9, 30), optimum=0)
 cells = evo.grid(evo.DE, weight=[0.4, 0.6]), [evo.problems.rastrigin(30), own]
 evo.sweep(*cells, generations=2500, tolerance=1e-3, runs=30, checkpoint=sys.argv[1])
@@ -232,9 +230,7 @@ def test_a_killed_process_resumes_to_the_uninterrupted_result(tmp_path, monkeypa
     monkeypatch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", "").replace("level=0", "level=1"))
 
     def start(name, launcher="-c"):
-        return subprocess.Popen(
-            [sys.executable, launcher, SWEEP, tmp_path / name, tmp_path / "cache"]
-        )
+        return subprocess.Popen([sys.executable, launcher, SWEEP, tmp_path / name])
 
     def stored_evaluations():
         with contextlib.suppress(FileNotFoundError, evo.CheckpointError):

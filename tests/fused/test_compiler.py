@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from evojax_core import fused
-from evojax_core.fused import cache, cuda, indexing
+from evojax_core import _cache, fused
+from evojax_core.fused import cuda, indexing
 
 
 def all_pairs(values):
@@ -188,7 +188,7 @@ def test_a_file_is_built_once_even_if_the_cache_cannot_be_written(tmp_path, monk
 
     for folder in ("folder", "folder", "file", "file"):
         monkeypatch.setenv("EVOJAX_CORE_CACHE", str(tmp_path / folder))
-        assert cache.cached_file([str(tmp_path)], ".ptx", build).read_text() == "kernel"
+        assert _cache.cached_kernel([str(tmp_path)], ".ptx", build).read_text() == "kernel"
     assert len(built) == 2
     assert len(list((tmp_path / "folder" / "kernels").iterdir())) == 1
 

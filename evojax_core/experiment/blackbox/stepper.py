@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from evojax_core._cache import cached_on_disk
 from evojax_core.algorithms.asynchronous import is_asynchronous
 from evojax_core.engine.loop import ChunkInputs, ChunkState
 from evojax_core.engine.objective import EvalRequest, HostAnswer
@@ -263,7 +264,7 @@ class _CompiledSteps:
             genomes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), request.genomes)
             scored = output_spec.unscored(request.size).with_genomes(genomes)
             placeholders.append(HostAnswer(scored, np.zeros(request.size, bool)))
-        with self._structure.tracing(), traced_for(Target.on(self._platform)):
+        with self._structure.tracing(), traced_for(Target.on(self._platform)), cached_on_disk():
             self.compiled[step] = (
                 jax.jit(function).lower(leaves, packed, placeholders).compile(),
                 placeholders,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from evojax_core._cache import cached_on_disk
 from evojax_core.engine.objective import EvalContext, Objective
 from evojax_core.engine.step import RunState
 from evojax_core.experiment.plan.cells import Cell
@@ -26,6 +27,7 @@ def held_out_values(cell: Cell, runs: RunState) -> np.ndarray:
     return np.asarray(_mean_values(cell.held_out, cell.problem.held_out_draws, code, rows))
 
 
+@cached_on_disk()
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _mean_values(objective: Objective, draws: int, code: tuple[str, ...], rows: tuple) -> Array:
     """`code`, the digests of the user's parts, only keys the jit cache: a space can change."""

@@ -1,4 +1,4 @@
-"""`run_chunk`, compiled for one batch of runs. Executables are cached by structure."""
+"""`run_chunk`, compiled for one batch of runs. Executables are cached by structure, and on disk."""
 
 import contextlib
 import functools
@@ -15,6 +15,7 @@ from jax import Array, ShapeDtypeStruct
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
+from evojax_core._cache import cached_on_disk
 from evojax_core._compat import compiler_options
 from evojax_core.engine.loop import run_chunk
 from evojax_core.experiment.plan.gc_control import gc_disabled
@@ -76,7 +77,8 @@ class Executable:
                     threads=placement.multithreaded,
                     autotune=placement.autotunes,
                 )
-                self._compiled = self._lowered.compile(options)
+                with cached_on_disk():
+                    self._compiled = self._lowered.compile(options)
                 self._lowered = None
             assert self._compiled is not None
             return self._compiled

@@ -1,0 +1,65 @@
+"""Executables are kept on disk, and a broken cache never stops a run."""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_core as evo
+from evojax_core import _cache
+from evojax_core.experiment.runtime import executable
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVOJAX_CORE_CACHE", str(tmp_path))
+    return tmp_path / "executables"
+
+
+def afresh(function):
+    """The best value, from a call that finds nothing compiled in memory."""
+    executable.clear_caches()
+    problem = evo.Problem(function, evo.Real(1, 2, 2))
+    return evo.run(evo.RandomSearch(population_size=4), problem, generations=2).best.value
+
+
+def test_the_same_program_is_loaded_and_an_edited_one_is_compiled(folder):
+    first = afresh(jnp.sum)
+    (entry,) = folder.iterdir()
+    inode = entry.stat().st_ino
+    assert afresh(jnp.sum) == first
+    assert [path.stat().st_ino for path in folder.iterdir()] == [inode]
+
+    assert afresh(jnp.max) <= 2 < first
+    assert len(list(folder.iterdir())) == 2
+
+    entry.write_bytes(entry.read_bytes()[:100])
+    with pytest.warns(UserWarning, match="Error reading persistent compilation cache"):
+        assert afresh(jnp.sum) == first
+    assert entry.stat().st_size > 100
+
+
+def test_the_users_own_programs_are_not_stored(folder):
+    with _cache.cached_on_disk():
+        jax.jit(lambda x: x + 1)(np.float32(1))
+    jax.jit(lambda x: x + 2)(np.float32(1))
+    assert len(list(folder.iterdir())) == 1
+    assert jax.config.jax_compilation_cache_dir is None
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(folder):
+    folder.touch()
+    assert _cache.cached_on_disk()(jax.jit(lambda x: x + 3))(np.float32(1)) == 4
+
+
+def test_the_least_recently_used_entry_is_dropped(folder, monkeypatch):
+    monkeypatch.setattr(_cache, "_MAX_EXECUTABLE_BYTES", 10)
+    cache = _cache.ExecutableCache()
+    for seconds, key in enumerate("ab"):
+        cache.put(key, b"four")
+        os.utime(folder / key, (seconds, seconds))
+    assert cache.get("a") == b"four"
+    cache.put("c", b"more")
+    assert [cache.get(key) for key in "abc"] == [b"four", None, b"more"]
