@@ -81,13 +81,19 @@ class Trials:
         return frozenset(self.result.stop_reason[self.runs].tolist())
 
     @property
+    def evaluation_limit(self) -> float | None:
+        per_variable = self.limits.get("evaluations_per_variable")
+        limits = [self.limits.get("evaluations"), per_variable and per_variable * self.variables]
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    @property
     def cost_of_failure(self) -> float:
         """The evaluations that a failed run costs: the most used, or the limit if none failed."""
         longest = float(self.evaluations.max())
         if self.stop_reasons != {"target"}:
             return longest
-        limits = [self.limits["evaluations"]]
-        if self.limits["generations"] is not None:
+        limits = [self.evaluation_limit]
+        if self.limits.get("generations") is not None:
             per_generation = (self.evaluations / self.result.generations[self.runs]).max()
             limits.append(self.limits["generations"] * per_generation)
         return min((limit for limit in limits if limit is not None), default=longest)

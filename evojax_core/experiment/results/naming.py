@@ -16,15 +16,21 @@ def swept_settings(metadata: list[CellMetadata]) -> list[str]:
     return list(dict.fromkeys(name for (_, name), distinct in values.items() if len(distinct) > 1))
 
 
+def algorithm_of(cell: CellMetadata) -> str:
+    """A key for a cell's algorithm. In added studies, equal algorithms may have two titles."""
+    return f"{cell.algorithm_key} {cell.title}"
+
+
 def algorithm_names(metadata: list[CellMetadata]) -> dict[str, str]:
-    """By algorithm key: the title or class, with the settings that differ among its namesakes."""
-    cells = grouped(metadata, lambda cell: cell.algorithm_key)
-    algorithms = [group[-1] for group in cells.values()]
-    namesakes = grouped(algorithms, lambda cell: cell.title or cell.kind)
+    """By `algorithm_of`: the title or class, with the settings that differ among its namesakes."""
+    cells = grouped(metadata, algorithm_of)
+    algorithms = {key: group[-1] for key, group in cells.items()}
+    namesakes = grouped(algorithms.values(), lambda cell: cell.title or cell.kind)
+    swept_by_stem = {stem: swept_settings(group) for stem, group in namesakes.items()}
     names = {}
-    for cell in algorithms:
+    for key, cell in algorithms.items():
         stem = cell.title or cell.kind
-        swept = swept_settings(namesakes[stem])
+        swept = swept_by_stem[stem]
         suffixes = Counter(map(_suffix, swept))
         arguments = [
             f"{name if suffixes[_suffix(name)] > 1 else _suffix(name)}={brief(value)}"
@@ -32,8 +38,8 @@ def algorithm_names(metadata: list[CellMetadata]) -> dict[str, str]:
             if name in swept
         ]
         if stem == cell.kind:
-            arguments += _timed_settings(cells[cell.algorithm_key])
-        names[cell.algorithm_key] = f"{stem}({', '.join(arguments)})" if arguments else stem
+            arguments += _timed_settings(cells[key])
+        names[key] = f"{stem}({', '.join(arguments)})" if arguments else stem
     return _number_duplicates(names)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.plan.metadata import CellMetadata
-from evojax_core.experiment.results import naming
+from evojax_core.experiment.results import combine, naming
 from evojax_core.experiment.results.readout import Rows, make_result
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.solution_sets import shared_reference
@@ -41,7 +41,7 @@ class Study:
     Attributes:
         results: One `Result` per cell, algorithm by algorithm, each with a leading axis of runs.
         call: The sweep's "kind", "budget", "runs" and "seed", and in a loaded study the "versions"
-            of the packages that ran it.
+            of the packages that ran it. In a sum of studies, what differs between them is None.
         algorithms: The algorithms' names, in order.
         problems: The problems' names, in order.
         swept: The dotted names of the settings that were varied, as in the table's columns.
@@ -55,21 +55,75 @@ class Study:
     results: list[Result]
     call: dict[str, Any]
     _metadata: list[CellMetadata]
+    # Each cell's stopping rules, by keyword.
+    _budgets: list[dict[str, Any]]
 
     @staticmethod
     def of(cells: list[tuple[CellMetadata, Rows]], unfinished: Stop, call: dict[str, Any]) -> Study:
         """Build a study from each cell's runs. `unfinished` is as in `make_result`."""
-        metadata = [cell for cell, _ in cells]
+        results = [make_result(cell, rows, unfinished, single=False) for cell, rows in cells]
+        return Study._named([cell for cell, _ in cells], results, call)
+
+    @staticmethod
+    def _named(
+        metadata: list[CellMetadata],
+        results: list[Result],
+        call: dict[str, Any],
+        budgets: list[dict[str, Any]] | None = None,
+    ) -> Study:
+        """A study of these cells, under short names. By default all have the call's budget."""
         algorithms, problems = naming.algorithm_names(metadata), naming.problem_names(metadata)
-        results = [
+        named = [
             dataclasses.replace(
-                make_result(cell, rows, unfinished, single=False),
-                algorithm=algorithms[cell.algorithm_key],
+                result,
+                algorithm=algorithms[naming.algorithm_of(cell)],
                 problem=problems[cell.problem_key],
             )
-            for cell, rows in cells
+            for cell, result in zip(metadata, results, strict=True)
         ]
-        return Study(results, call, metadata)
+        return Study(named, call, metadata, budgets or [call["budget"]] * len(named))
+
+    def __add__(self, other: Study) -> Study:
+        """The cells of both studies, named as in one sweep. They may differ in runs and budget.
+
+        Raises:
+            ValueError: If both hold one algorithm on one problem, or disagree about a problem.
+        """
+        if not isinstance(other, Study):
+            return NotImplemented
+        metadata = combine.joined(self._metadata, other._metadata)
+        results = self.results + other.results
+        combine.with_common_goals(metadata, results)  # Refuses goals that cannot be compared.
+        call = combine.agreed(self.call, other.call)
+        return Study._named(metadata, results, call, self._budgets + other._budgets)
+
+    def __radd__(self, other: int) -> Study:
+        """Lets `sum(studies)` start from 0."""
+        return self if other == 0 else NotImplemented
+
+    def select(self, **conditions: object) -> Study:
+        """The cells that meet all conditions, under the same names.
+
+        Args:
+            conditions: Each is a value, a list of values, or a function that says whether to keep
+                a value. `algorithm` takes names, or the class or title that they start with.
+                `problem` takes names of problems or families. `dimension` is the number of
+                variables, and `group` the group of functions. Any other keyword is a label of the
+                problems, such as `function` or `instance`, or a setting of the algorithms.
+
+        Returns:
+            A study that shares its results with this one.
+
+        Raises:
+            KeyError: If a keyword or a value matches nothing.
+        """
+        rows = list(map(combine.properties, self._metadata, self.results))
+        indices = combine.selected(rows, conditions)
+        results, metadata, budgets = (
+            [column[index] for index in indices]
+            for column in (self.results, self._metadata, self._budgets)
+        )
+        return Study(results, self.call, metadata, budgets)
 
     @property
     def algorithms(self) -> list[str]:
@@ -240,7 +294,7 @@ class Study:
         """
         from evojax_core.analysis import comparison, plots
 
-        names = [self._resolve_setting(name) for name in (x, y) if name is not None]
+        names = [combine.resolve(name, self.swept, "swept settings") for name in (x, y) if name]
         return plots.heatmap(*comparison.by_settings(self._trials_on(problem), names), ax=ax)
 
     def to_csv(self, path: Folder, table: DataFrame | None = None) -> None:
@@ -316,6 +370,7 @@ class Study:
         from evojax_core.analysis.trials import Trials, with_families_split
 
         swept = self.swept
+        results = combine.with_common_goals(self._metadata, self.results)
         by_problem = grouped(self.results, lambda result: result.problem)
         fronts = {name: [r.front for r in group if r.front] for name, group in by_problem.items()}
         references = {name: shared_reference(group) for name, group in fronts.items() if group}
@@ -335,12 +390,12 @@ class Study:
                 optimum=cell.optimum if result.front is None else None,
                 tolerance=cell.tolerance,
                 noisy=cell.noisy,
-                limits=self.call["budget"],
+                limits=budget,
                 result=result,
                 runs=np.flatnonzero(result.generations > 0),
                 hypervolumes=hypervolumes(result),
             )
-            for cell, result in zip(self._metadata, self.results, strict=True)
+            for cell, result, budget in zip(self._metadata, results, self._budgets, strict=True)
         ]
         return with_families_split(cells)
 
@@ -353,11 +408,3 @@ class Study:
         if not selection:
             raise KeyError(f"There is no problem or family {problem!r}. See study.problems.")
         return selection
-
-    def _resolve_setting(self, name: str) -> str:
-        """A swept setting, from its dotted name or the end of it."""
-        swept = self.swept
-        matches = [name] if name in swept else [s for s in swept if s.endswith(f".{name}")]
-        if len(matches) != 1:
-            raise KeyError(f"{name!r} does not name one of the swept settings, {swept}.")
-        return matches[0]
