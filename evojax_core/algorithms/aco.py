@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Population
 from evojax_core.algorithms.base.algorithm import Algorithm, Learning, Traits
+from evojax_core.algorithms.base.refusals import wrong_space
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import float_type, is_valid
 from evojax_core.kernels.records import record
@@ -96,10 +97,7 @@ class AntColony(Algorithm[Tour, AntColonyState]):
 
     def fitted(self, space: Space) -> Self:
         if not isinstance(space, Tour):
-            raise TypeError(
-                f"AntColony needs distances, which {space} lacks. Use evo.problems.tsp, or the "
-                "space evo.Tour(distances) with a function of your own."
-            )
+            raise wrong_space(self, space, "an evo.Tour(distances), which evo.problems.tsp has")
         evaporation = 0.5 if self.variant != "max-min" else 0.2 if self.local_search else 0.02
         return self.replace(
             local_search=self.local_search and self.local_search.fitted(space),

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Algorithm, InitialPopulation, Population
+from evojax_core.algorithms.base.refusals import wrong_space
 from evojax_core.kernels import bits, random
 from evojax_core.kernels.records import record
 from evojax_core.kernels.trees import select, take, with_tail
@@ -72,7 +73,7 @@ class ClonalSelection(Algorithm[BitString | Continuous, ClonalSelectionState]):
 
     def fitted(self, space: Space) -> Self:
         if not isinstance(space, BitString | Continuous):
-            raise TypeError(f"ClonalSelection works on bits and reals, not {space}. Use evo.GA().")
+            raise wrong_space(self, space, "bits and reals")
         default = self.population_size // 10
         return self.replace(newcomers=default if self.newcomers is None else self.newcomers)
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from evojax_core.algorithms.base import Hypermutating, Population
 from evojax_core.algorithms.base.algorithm import Algorithm, SpaceT, StateT, require
 from evojax_core.algorithms.base.initial_population import initial_mean
+from evojax_core.algorithms.base.refusals import wrong_space
 from evojax_core.kernels import bits, random
 from evojax_core.kernels.records import record
 from evojax_core.kernels.sorting import best_first
@@ -78,10 +79,7 @@ class PBIL(_EDA[_Discrete, PBILState]):
 
     def fitted(self, space: Space) -> Self:
         if not isinstance(space, _Discrete):
-            raise TypeError(
-                f"{type(self).__name__} works on bits and categories, not {space}. "
-                "For reals, use evo.CEM()."
-            )
+            raise wrong_space(self, space, "bits and categories")
         return self
 
     def init(self, space: _Discrete, seeds: Population, key: PRNGKeyArray) -> PBILState:

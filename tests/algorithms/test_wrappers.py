@@ -41,7 +41,7 @@ def test_each_pair_traces_or_is_refused_with_its_cause(outer, inner):
         (lambda: traced(evo.Islands(evo.Restarts(evo.DE(), growth="ipop"))), "cannot grow"),
         (lambda: evo.Restarts(evo.MAPElites()), "empty the archive"),
         (lambda: traced(evo.Restarts(evo.NSGA2()), evo.problems.zdt(1)), "lose the Pareto front"),
-        (lambda: traced(evo.Penalty(evo.NSGA2()), evo.problems.zdt(1)), "Run NSGA2 without it"),
+        (lambda: traced(evo.Penalty(evo.NSGA2()), evo.problems.zdt(1)), "NSGA2.*without it"),
         (lambda: evo.Islands(evo.DE(), islands=10**6), "at most 10,000"),
         (lambda: evo.Islands(evo.DE(), islands=2000, topology="full"), "at most 1,000"),
         (lambda: evo.MAPElites(centroids=10**6), "at most 50,000"),

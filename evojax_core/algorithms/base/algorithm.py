@@ -7,9 +7,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from typing_extensions import TypeVar
 
 from evojax_core.algorithms.base.population import Population
+from evojax_core.algorithms.base.refusals import NeedsVector as NeedsVector
+from evojax_core.algorithms.base.refusals import require as require
 from evojax_core.operators.learning import Learner
 from evojax_core.settings import Part
-from evojax_core.spaces import Continuous, Genomes, Space
+from evojax_core.spaces import Genomes, Space
 
 # With these defaults, a bare `Algorithm` is an algorithm on any space with any state.
 SpaceT = TypeVar("SpaceT", bound=Space, default=Any)
@@ -97,6 +99,14 @@ class Algorithm(Part, Generic[SpaceT, StateT]):
         """Returns this algorithm with its defaults for a problem that changes over time.
 
         Called on the unfitted algorithm just before `fitted`, if the problem has `timed=True`.
+        """
+        return self
+
+    def for_maximised_problem(self) -> "Algorithm":
+        """Returns this algorithm for a problem whose costs are its values negated.
+
+        Only an algorithm with a setting that is an objective value needs it. Called on the unfitted
+        algorithm just before `fitted`, if the problem has one objective and `maximize=True`.
         """
         return self
 
@@ -246,17 +256,3 @@ class Algorithm(Part, Generic[SpaceT, StateT]):
         Called on the fitted algorithm of stage 0, whenever a stage is traced.
         """
         return self
-
-
-class NeedsVector(TypeError):
-    """An algorithm was given a space whose genes are not one vector of numbers."""
-
-
-def require(algorithm: Algorithm, space: Space, kind: type) -> None:
-    """Raises `NeedsVector` unless `space` is of `kind`, which is `Continuous` or `Numeric`."""
-    if not isinstance(space, kind):
-        names = "Real and Weights" if kind is Continuous else "Real, Integer and Weights"
-        raise NeedsVector(
-            f"{type(algorithm).__name__} works on {names} spaces, and on a Mixed of numbers, "
-            f"not on {space}. evo.GA() and evo.ES() work on every space."
-        )

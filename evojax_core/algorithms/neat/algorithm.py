@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Algorithm, InitialPopulation, Population, Traits
+from evojax_core.algorithms.base.refusals import wrong_space
 from evojax_core.algorithms.neat.species import Representative, Species, speciate
 from evojax_core.kernels import random
 from evojax_core.kernels.pareto import order_by_rank
@@ -115,10 +116,7 @@ class NEAT(Algorithm[Network, NEATState]):
 
     def fitted(self, space: Space) -> Self:
         if not isinstance(space, Network):
-            raise TypeError(
-                f"NEAT works on an evo.Network space, not {space}. For the weights of a fixed "
-                "model, use evo.PGPE()."
-            )
+            raise wrong_space(self, space, "an evo.Network space")
         crossover = resolve(self.crossover, space, Crossover, default_crossover)
         mutation = resolve(self.mutation, space, Mutation, default_mutation)
         return self.replace(crossover=crossover, mutation=mutation)

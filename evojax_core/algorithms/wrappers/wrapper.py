@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from evojax_core.algorithms.base.algorithm import Algorithm, StateT
 from evojax_core.algorithms.base.population import Population
+from evojax_core.algorithms.base.refusals import for_objectives
 from evojax_core.settings import part
 from evojax_core.spaces import Genomes, Space
 
@@ -49,9 +50,10 @@ class Wrapper(Algorithm[Space, StateT]):
 
     def require_one_objective(self, seeds: Population, reason: str) -> None:
         if seeds.is_multi_objective:
+            advice = for_objectives(seeds.objectives.shape[1])
             raise ValueError(
                 f"{type(self).__name__} does not work with several objectives: {reason}. "
-                f"Run {type(self.layers[-1]).__name__} without it."
+                f"Use {advice} or another multi-objective algorithm without it."
             )
 
     def inner(self, state: StateT) -> PyTree:
