@@ -12,8 +12,10 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Int, PRNGKeyArray, PyTree, UInt32
 
 from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population
+from evojax_core.engine.batches import Window
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.tracing.objective import BatchedObjective, TraceCache, trace
+from evojax_core.engine.validation import Validation
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import float_type, is_valid
 from evojax_core.kernels.records import record
@@ -105,6 +107,8 @@ class Objective:
         output_spec: The shapes and dtypes of one evaluation's result.
         noise, timed, reevaluate, encoded, host: As in `Problem`.
         oracle: Is called in place of a host function while a generation is traced.
+        window: The problem's `batches` for the coming generations, or None.
+        validation: The problem's validation function, or None.
     """
 
     space: Space
@@ -120,6 +124,8 @@ class Objective:
     encoded: bool = eqx.field(static=True)
     host: bool = eqx.field(static=True)
     oracle: Callable[[EvalRequest], HostAnswer] | None = eqx.field(static=True, default=None)
+    window: Window | None = None
+    validation: Validation | None = None
 
     @classmethod
     def of(
@@ -187,7 +193,7 @@ class Objective:
                 genomes = candidates.built(self.space) if is_implicit else candidates
                 context = eval_context.context if contexts is None else contexts
                 solutions = self.space.in_context(self._argument(genomes), context)
-                data = [self.data[slot] for slot in variant.slots]
+                data = self._data(variant, eval_context)
                 key = eval_context.key if keys is None else keys
                 count = length(genomes)
                 return variant.traced.on_batch(data, solutions, count, key, eval_context.generation)
@@ -254,10 +260,15 @@ class Objective:
         self, variant: Variant, eval_context: EvalContext, argument: PyTree, key: Array | None
     ) -> Population:
         """One evaluation. With no `key` of its own, it shares the generation's."""
-        data = [self.data[slot] for slot in variant.slots]
         argument = self.space.in_context(argument, eval_context.context)
         key = eval_context.key if key is None else key
-        return variant.traced(data, argument, key, eval_context.generation)
+        return variant.traced(
+            self._data(variant, eval_context), argument, key, eval_context.generation
+        )
+
+    def _data(self, variant: Variant, eval_context: EvalContext) -> list[ArrayLike]:
+        batch = [] if self.window is None else self.window.batch_of(eval_context.generation)
+        return [*(self.data[slot] for slot in variant.slots), *batch]
 
     def _switch(self, branch: Callable[[Variant], T]) -> T:
         return lax.switch(self.chosen, [functools.partial(branch, v) for v in self.variants])

@@ -36,6 +36,8 @@ class Best:
         violation: `(*runs)`. Its total constraint violation, or None without constraints.
         aux: The `aux` of its `Score`, with `*runs` leading each array, or None.
         held_out: `(*runs)`. Its held-out score, or None if the problem has none.
+        validation: `(*runs)`. Its validation score, or None if the problem has none. If it has,
+            this solution is the best by that score, and `value` is what it had at the time.
     """
 
     solution: PyTree
@@ -45,6 +47,7 @@ class Best:
     violation: Float[np.ndarray, " *runs"] | None
     aux: PyTree
     held_out: Real[np.ndarray, " *runs"] | None
+    validation: Float[np.ndarray, " *runs"] | None = None
 
     @property
     def feasible(self) -> Bool[np.ndarray, " *runs"]:
@@ -103,7 +106,8 @@ class History:
             16 pairs.
         step_size: `(*runs, records)`. The mean step size, or None if the algorithm has none.
         metrics: Arrays `(*runs, records, ...)` by name: your own `metrics` and `record`, the best
-            solution's "violation" under constraints, and an archive's "coverage".
+            solution's "violation" under constraints, an archive's "coverage", and the latest
+            "validation" score.
     """
 
     generations: Int[np.ndarray, " records"]
@@ -297,6 +301,7 @@ class Result:
         return {
             "best value": self._format_values(values) or f"none: no evaluation {reason}",
             "violation": f"up to {np.nanmax(violation):.6g}" if is_infeasible else None,
+            "validation": None if best.validation is None else f"{np.median(best.validation):.6g}",
             "held out": None if best.held_out is None else f"{np.median(best.held_out):.6g}",
             "solution": _format_solution(best.solution) if not self.runs and best.found else None,
         }
