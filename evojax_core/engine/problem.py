@@ -14,8 +14,9 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from evojax_core._compat import Tracer, broadcasting, fresh_traces
 from evojax_core.algorithms.asynchronous import check_asynchronous
-from evojax_core.algorithms.base.algorithm import Algorithm, NeedsVector
+from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.base.population import Population
+from evojax_core.algorithms.base.refusals import NeedsVector
 from evojax_core.engine.foreign import CocoFunction, ForeignProblem, facts_of, package_of
 from evojax_core.engine.scores import (
     Score,
@@ -244,7 +245,9 @@ class Problem(Module):
         return self
 
     def adapted(self, algorithm: Algorithm) -> Algorithm:
-        """The algorithm with its defaults for dynamic problems, if this problem is timed."""
+        """The algorithm as it suits this problem's direction, and its changes if it is timed."""
+        if np.size(self.maximize) == 1 and np.all(self.maximize):
+            algorithm = algorithm.for_maximised_problem()
         return algorithm.for_timed_problem() if self.timed else algorithm
 
     def with_precision(self, cache: tracing.TraceCache | None = None) -> "Problem":
