@@ -146,12 +146,12 @@ def _serve(side: Side, sizes: dict[str, Any], pipe: Connection) -> None:
                 "setup": ready - start,
                 "seconds": seconds,
                 "evaluations": int(evaluations),
-                "peak": _peak_megabytes(),
+                "peak": peak_megabytes(),
                 "quality": [values[len(values) * quarter // 4] for quarter in (1, 2, 3)],
             }
         )
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**20 if sys.platform == "darwin" else 2**10)

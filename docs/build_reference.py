@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import evojax_core as evo
+from evojax_core.analysis.friedman import Friedman
+from evojax_core.analysis.tables import Table
 from evojax_core.experiment.results import members, result, solution_sets
 from evojax_core.kernels.counting import Count
 from evojax_core.problems.neural import ControlProblem, Policy, Trajectory
@@ -47,6 +49,8 @@ _RETURN_TYPES = (
     result.Snapshots,
     solution_sets.Front,
     solution_sets.Archive,
+    Friedman,
+    Table,
     inspect.signature(evo.population, eval_str=True).return_annotation,
     Count,
     ControlProblem,

@@ -1,4 +1,4 @@
-"""The groups into which a suite's functions fall."""
+"""What problems are grouped by: their dimension, and the groups of a suite's functions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,3 +22,9 @@ def function_group(labels: Mapping[str, Any]) -> str | None:
     if labels.get("suite") not in _BBOB_SUITES or not isinstance(function, int):
         return None
     return next((name for last, name in _BBOB_GROUPS.items() if function <= last), None)
+
+
+def dimension_of(labels: Mapping[str, Any], variables: int) -> int:
+    """A problem's "dimension" label if that is an integer, or else its number of variables."""
+    dimension = labels.get("dimension")
+    return dimension if isinstance(dimension, int) else variables

@@ -2,63 +2,184 @@
 
 import base64
 import io
-import itertools
+from collections import Counter
 from importlib import resources
 from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
+import pandas as pd
 
-from evojax_core.analysis import comparison, plots, runtimes, tables
-from evojax_core.analysis.trials import UNFINISHED, Trials, balanced, by_algorithm, by_family, tidy
+from evojax_core.analysis import (
+    comparison,
+    ecdf,
+    paper_tables,
+    ranking,
+    runtimes,
+    study_plots,
+    tables,
+    trials,
+    tuning,
+    tuning_plots,
+)
+from evojax_core.analysis.friedman import friedman
+from evojax_core.analysis.ranking import Ranking
+from evojax_core.analysis.style import MAX_NAMED, Palette
+from evojax_core.analysis.trials import Trials
+from evojax_core.settings.grouping import grouped
 
 _ALPHA = 0.05
-_MAX_HEATMAPS = 6
-_MAX_PANELS = 12
+_BY = ("dimension", "group")
+# Drawing takes most of the time, so the figures are limited. The page says what they leave out.
+_MAX_PLOTTED_DIMENSIONS = 12
+_MAX_PANELS = 24
+_MAX_HEATMAPS = 2
+_MAX_EFFECTS = 10
+_TOP = 6
 
 
-def page(cells: list[Trials], swept: list[str], call: dict[str, object]) -> str:
-    """The HTML of a study, given its swept settings and the arguments of its `sweep` call."""
-    runs = tidy(cells)
-    families = list(by_family(cells))
-    sections: dict[str, object] = {}
-    if len(by_algorithm(balanced(cells))) > 1:
-        sections["ranks"] = tables.html(comparison.ranks(cells, None, _ALPHA))
-        if len(families) > 1:
-            sections["tests"] = tables.html(comparison.across_problems(cells, None, _ALPHA))
-        axes = _heatmap_axes(balanced(cells), swept)[:_MAX_HEATMAPS]
-        scores = (comparison.by_settings(cells, names) for names in axes)
-        sections["heatmaps"] = [_image(plots.heatmap(*score).figure) for score in scores]
-    if balanced([cell for cell in cells if cell.milestones]):
-        sections["ecdf"] = _image(plots.ecdf(runtimes.ecdf(cells)).figure)
-    pages = (families[i : i + _MAX_PANELS] for i in range(0, len(families), _MAX_PANELS))
-    panels = ([cell for cell in cells if cell.family in names] for names in pages)
+def page(
+    cells: list[Trials], rankings: list[Ranking], palette: Palette, call: dict[str, object]
+) -> str:
+    """The HTML of a study, given its rankings at the whole budget and its `sweep` arguments."""
+    dimensions = trials.partitions(cells, "dimension", lambda cell: cell)
+    ranked = ranking.partitioned(rankings, "dimension")
+    plotted = list(dimensions)[:_MAX_PLOTTED_DIMENSIONS]
+    winners = [_winners(rankings)]
+    winners += [_winners(_ranked_by(cells, name)) for name in _other_measures(cells)]
+    reasons = Counter(reason for cell in cells for reason in cell.result.stop_reason.tolist())
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     return jinja2.Template(template, autoescape=True).render(
-        sections,
         call=call,
-        runs=runs,
-        unfinished=int(runs["stop_reason"].isin(UNFINISHED).sum()),
-        summary=tables.html(runtimes.summary(cells, None, 1 - _ALPHA)),
-        convergence=[_image(plots.convergence_panels(members)) for members in panels],
+        algorithms=len({cell.algorithm for cell in cells}),
+        problems=len({cell.problem for cell in cells}),
+        limits=list({str(cell.limits): cell.limits for cell in cells}.values()),
+        reasons=reasons,
+        unfinished=sum(reasons[reason] for reason in trials.UNFINISHED),
+        winners=list(filter(None, winners)),
+        scaling=_scaling(cells, palette),
+        max_panels=_MAX_PANELS,
+        sections=[
+            _section(members, ranked.get(key, []), palette if key in plotted else None)
+            for key, members in dimensions.items()
+        ],
     )
 
 
-def _heatmap_axes(cells: list[Trials], swept: list[str]) -> list[list[str]]:
-    """Pairs of settings that were swept together, and then those swept alone."""
+def _other_measures(cells: list[Trials]) -> list[str]:
+    """The indicators of fronts and archives that are not the default for their problems."""
+    names = (name for cell in cells for name in cell.measures if name != cell.measure)
+    return [name for name in dict.fromkeys(names) if name in trials.INDICATORS]
 
-    def combinations(*names: str) -> int:
-        settings = (cell.settings for cell in cells if set(names) <= set(cell.settings))
-        return len({tuple(values[name] for name in names) for values in settings})
 
-    pairs = [list(pair) for pair in itertools.combinations(swept, 2) if combinations(*pair) > 2]
-    unpaired = [name for name in swept if not any(name in pair for pair in pairs)]
-    return pairs + [[name] for name in unpaired if combinations(name)]
+def _ranked_by(cells: list[Trials], indicator: str) -> list[Ranking]:
+    scored = trials.scored_by(cells, indicator)
+    return ranking.rank(scored) if all(cell.has_records for cell in scored) else []
+
+
+def _winners(rankings: list[Ranking]) -> dict[str, object] | None:
+    """The table that leads the page: a row per dimension, and a column per group."""
+    rankings = [each for each in rankings if len(each.cells) > 1]
+    rows = list(comparison.winners(rankings, _BY, _ALPHA).itertuples())
+    if not rows:
+        return None
+    dimensions = grouped(rows, lambda row: row.dimension)
+    return {
+        "measures": list(dict.fromkeys(each.first_cell.measure_name for each in rankings)),
+        "groups": sorted(dict.fromkeys(row.group for row in rows), key=lambda g: g != trials.ALL),
+        "rows": {key: {row.group: row for row in found} for key, found in dimensions.items()},
+    }
+
+
+def _scaling(cells: list[Trials], palette: Palette) -> str | None:
+    """The scaling plot of the functions that have a target in several dimensions."""
+    functions = grouped(filter(runtimes.has_target, cells), lambda cell: cell.function).values()
+    series = [some for some in functions if len({c.dimension for c in some if len(c.runs)}) > 1]
+    if not series:
+        return None
+    erts = runtimes.ert([cell for some in series[:_MAX_PANELS] for cell in some], [None])
+    return _image(study_plots.scaling(erts, palette))
+
+
+def _section(
+    cells: list[Trials], rankings: list[Ranking], palette: Palette | None
+) -> dict[str, object]:
+    """All about one dimension. Without a palette it has no figures."""
+    order = ranking.best_first(rankings)
+    top = _TOP if len(order) > MAX_NAMED else None
+    shown = [cell for cell in cells if top is None or cell.algorithm in order[:top]]
+    section: dict[str, object] = {
+        "dimension": cells[0].dimension,
+        "families": len(trials.by_family(cells)),
+        "algorithms": len(order),
+        "top": top,
+        "summary": tables.html(runtimes.summary(shown, None, 1 - _ALPHA)),
+    }
+    if rankings:
+        section["scores"] = paper_tables.score_table(rankings, top, _ALPHA).to_html()
+    if any(runtimes.has_target(each.first_cell) for each in rankings):
+        section["erts"] = paper_tables.ert_table(rankings, None, top, _ALPHA).to_html()
+    if len(order) > 1 and ranking.complete(rankings):
+        section["ranks"] = tables.html(_ranks_by_group(rankings).loc[order[:MAX_NAMED]])
+    if tuning.tuned_classes(rankings):
+        section["importance"] = tables.html(tuning.importance(rankings)[:_MAX_EFFECTS])
+    if palette is not None and rankings:
+        # Among many algorithms, each dimension shows its own best.
+        section |= _figures(
+            cells, rankings, Palette(order, order.copy) if palette.others else palette
+        )
+    return section
+
+
+def _ranks_by_group(rankings: list[Ranking]) -> pd.DataFrame:
+    groups = ranking.partitioned(rankings, "group")
+    table = pd.DataFrame({group: ranking.mean_ranks(part) for (group,), part in groups.items()})
+    table = table[sorted(table, key=lambda group: group != trials.ALL)]
+    return table.round(2).rename_axis(index="algorithm", columns="group")
+
+
+def _figures(cells: list[Trials], rankings: list[Ranking], palette: Palette) -> dict[str, object]:
+    figures: dict[str, object] = {}
+    if any(each.first_cell.milestones for each in rankings):
+        parts = ecdf.curves(cells, "group", per_variable=True, restarts=True)
+        figures["ecdf"] = _image(study_plots.ecdf_panels(parts, ["group"], palette))
+    if len(usable := ranking.complete(rankings)) > 1 and len(usable[0].cells) > 1:
+        diagram = study_plots.critical_difference(friedman(rankings, _ALPHA))
+        figures["critical_difference"] = _image(diagram.figure)
+    if classes := tuning.tuned_classes(rankings):
+        figures["settings"] = _image(tuning_plots.settings(rankings))
+        figures["heatmaps"] = [
+            _image(tuning_plots.heatmap(*tuning.by_settings(some, names)).figure)
+            for some, names in _leading_pairs(rankings, classes)
+        ]
+    families = set(list(trials.by_family(cells))[:_MAX_PANELS])
+    cells = [cell for cell in cells if cell.family in families]
+    figures["convergence"] = [
+        _image(study_plots.convergence(trials.scored_by(cells, measure), palette))
+        for measure in (None, *_other_measures(cells))
+    ]
+    return figures
+
+
+def _leading_pairs(
+    rankings: list[Ranking], classes: list[tuning.Tuned]
+) -> list[tuple[list[Ranking], list[str]]]:
+    """For each class, its own rankings and its two most important settings."""
+    effects = tuning.importance(rankings)
+    pairs = []
+    for tuned in classes[:_MAX_HEATMAPS]:
+        ordered = effects["setting"][effects["algorithm"] == tuned.kind]
+        shared = [n for n in ordered if len(tuned.settings.get(n, ())) == len(tuned.ranks)]
+        if len(shared) > 1:
+            members = list(tuned.ranks.index)
+            pairs.append(([each.among(members) for each in ranking.complete(rankings)], shared[:2]))
+    return pairs
 
 
 def _image(figure: Any) -> str:
     """A figure as a data URL. The figure is closed."""
     stream = io.BytesIO()
-    figure.savefig(stream, format="svg")
+    figure.savefig(stream, format="svg", dpi=100)
+    figure.clear()  # Frees its data now, rather than at the next garbage collection.
     plt.close(figure)
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()

@@ -3,18 +3,24 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from evojax_core.settings import check_integer
+from evojax_core.analysis.groups import dimension_of, function_group
 from evojax_core.settings.grouping import grouped
 
+T = TypeVar("T")
+# The names of properties of problems, such as "dimension" and "group".
+By = str | Sequence[str] | None
+
 UNFINISHED = ("unfinished", "interrupted")
-# A run stopped by one of these limits might have improved with more evaluations.
-_OTHER_BUDGETS = ("generations", "seconds")
+# Measures of a front or an archive, and whether higher is better.
+INDICATORS = {"hypervolume": True, "igd_plus": False, "coverage": True, "qd_score": True}
+MEASURE_NAMES = {"value": "best value", "igd_plus": "IGD+", "qd_score": "QD score"}
+ALL = "all"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Trials:
 
     Attributes:
         algorithm, problem: Their names in the study.
+        kind: The name of the algorithm's class.
         family: The name under which statistics pool this problem with others.
         settings: The values of the algorithm's swept settings.
         labels: The problem's labels.
@@ -32,12 +39,13 @@ class Trials:
         limits: The sweep's stopping rules, by keyword.
         result: The cell's `Result`, with a leading axis of all its runs.
         runs: Shape (runs,): the indices of the runs to use. Runs that never began are left out.
-        hypervolumes: For several objectives, the final hypervolume of each run of `result`, which
-            then stands for its value.
+        reference: For several objectives, the point for hypervolume that all algorithms share.
+        indicator: The one of `INDICATORS` that runs are scored by, or None for their best value.
     """
 
     algorithm: str
     problem: str
+    kind: str
     family: str
     settings: dict[str, object]
     labels: dict[str, Any]
@@ -49,36 +57,81 @@ class Trials:
     limits: Mapping[str, float | None]
     result: Any
     runs: np.ndarray
-    hypervolumes: np.ndarray | None = None
+    reference: np.ndarray | None = None
+    indicator: str | None = None
+
+    @property
+    def dimension(self) -> int:
+        return dimension_of(self.labels, self.variables)
+
+    @property
+    def function(self) -> str:
+        """The family without its dimension: "f1" for "f1 in 2-D", "sphere(n)" for "sphere(2)"."""
+        name = re.sub(rf"(.*)(?<![\d.]){self.dimension}(?![\d.])", r"\1n", self.family, count=1)
+        return name.removesuffix(" in n-D")
 
     @property
     def measure(self) -> str:
-        if self.hypervolumes is not None:
-            return "hypervolume"
-        return "value" if self.optimum is None else "error"
+        return self.indicator or ("value" if self.optimum is None else "error")
+
+    @property
+    def measure_name(self) -> str:
+        return MEASURE_NAMES.get(self.measure, self.measure)
 
     @property
     def higher_is_better(self) -> bool:
+        if self.indicator:
+            return INDICATORS[self.indicator]
         return self.optimum is None and self.maximize
+
+    @property
+    def measures(self) -> list[str]:
+        """All that these runs can be scored by."""
+        if (front := self.result.front) is not None:
+            return ["hypervolume"] if front.optimal is None else ["hypervolume", "igd_plus"]
+        own = "value" if self.optimum is None else "error"
+        return [own] if self.result.archive is None else ["qd_score", "coverage", own]
+
+    @property
+    def has_records(self) -> bool:
+        """Whether the `measure` is known before the end of a run."""
+        return self.indicator is None or self.indicator in self.result.history
+
+    @functools.cached_property
+    def _records(self) -> np.ndarray:
+        """The `measure` at each record of the history, for each run of `result`."""
+        history = self.result.history
+        if self.indicator == "hypervolume":
+            return history.hypervolume_at(self.reference)
+        return history[self.measure.replace("value", "best")]
 
     @property
     def evaluations(self) -> np.ndarray:
         return self.result.evaluations[self.runs]
+
+    @functools.cached_property
+    def longest(self) -> int:
+        """The most evaluations that a run used."""
+        return int(self.evaluations.max(initial=0))
 
     @property
     def milestones(self) -> Any:
         """When each error was first reached. None under noise, where a lucky draw would count."""
         return None if self.noisy else self.result.milestones
 
-    @property
+    @functools.cached_property
     def triggers(self) -> np.ndarray:
         """The evaluation counts at which a snapshot of every run's best so far was taken."""
-        snapshots = self.result.snapshots
+        snapshots = None if self.indicator else self.result.snapshots
         return np.zeros(0, np.int64) if snapshots is None else snapshots.evaluations
 
     @functools.cached_property
     def stop_reasons(self) -> frozenset[str]:
         return frozenset(self.result.stop_reason[self.runs].tolist())
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.runs) == self.result.runs and self.stop_reasons.isdisjoint(UNFINISHED)
 
     @property
     def evaluation_limit(self) -> float | None:
@@ -89,66 +142,86 @@ class Trials:
     @property
     def cost_of_failure(self) -> float:
         """The evaluations that a failed run costs: the most used, or the limit if none failed."""
-        longest = float(self.evaluations.max())
         if self.stop_reasons != {"target"}:
-            return longest
+            return self.longest
         limits = [self.evaluation_limit]
         if self.limits.get("generations") is not None:
             per_generation = (self.evaluations / self.result.generations[self.runs]).max()
             limits.append(self.limits["generations"] * per_generation)
-        return min((limit for limit in limits if limit is not None), default=longest)
+        return min((limit for limit in limits if limit is not None), default=self.longest)
 
-    @property
+    @functools.cached_property
     def final_scores(self) -> np.ndarray:
         """Each run's `measure` at its end."""
-        if self.hypervolumes is not None:
-            return self.hypervolumes[self.runs]
+        if self.indicator:
+            return self.final_indicator(self.indicator)[self.runs].astype(float)
         best = self.result.best
         return (best.value if self.optimum is None else best.error)[self.runs].astype(float)
+
+    def final_indicator(self, name: str) -> Any:
+        """One of `INDICATORS` at the end of each run of `result`, or None if there is none."""
+        if name not in self.measures:
+            return None
+        if name == "hypervolume":
+            return self.result.front.hypervolume(self.reference)
+        if name == "igd_plus":
+            return self.result.front.igd_plus()
+        return getattr(self.result.archive, name)
 
     def scores_at(self, budget: float) -> np.ndarray:
         """Each run's `measure` within a budget, or NaN if it had none by then.
 
         It is exact where `is_known_at` holds, and otherwise that of the history's last record.
         """
-        has_ended = self.evaluations <= budget
-        if has_ended.all():
+        if budget >= self.longest:
             return self.final_scores
-        if self.hypervolumes is not None:
-            scores = np.full(len(self.runs), np.nan)
-        elif budget in self.triggers:
+        return self.scores_over(np.array([budget]))[:, 0]
+
+    def scores_over(self, budgets: np.ndarray) -> np.ndarray:
+        """Shape (runs, budgets): `scores_at` for each of some ascending budgets."""
+        scores = np.full((len(self.runs), len(budgets)), np.nan)
+        is_open = budgets < self.longest
+        if len(self.triggers):
             snapshots = self.result.snapshots
+            columns = np.minimum(self.triggers.searchsorted(budgets), len(self.triggers) - 1)
             records = snapshots.values if self.optimum is None else snapshots.errors
-            scores = records[self.runs, np.searchsorted(self.triggers, budget)]
-        else:
+            scores[:] = records[self.runs[:, None], columns]
+            is_open &= self.triggers[columns] != budgets
+        if is_open.any() and self.has_records:
             history = self.result.history
-            records = history.best if self.optimum is None else history.error
-            counts = (history.evaluations[self.runs] <= budget).sum(axis=1)
-            scores = np.where(counts > 0, records[self.runs, counts - 1], np.nan)
-        return np.where(has_ended, self.final_scores, scores)
+            for row, run in enumerate(self.runs):
+                counts = history.evaluations[run].searchsorted(budgets[is_open], "right")
+                scores[row, is_open] = np.where(counts > 0, self._records[run, counts - 1], np.nan)
+        return np.where(self.evaluations[:, None] <= budgets, self.final_scores[:, None], scores)
 
     def is_known_at(self, budget: float) -> bool:
         """Whether every run had ended by `budget`, or has a snapshot or a record exactly there."""
+        if budget >= self.longest or budget in self.triggers:
+            return True
         is_recorded = (self.result.history.evaluations[self.runs] == budget).any(axis=1)
-        return budget in self.triggers or bool(((self.evaluations <= budget) | is_recorded).all())
+        return bool(((self.evaluations <= budget) | is_recorded).all())
 
-    def sort_keys(self, budget: float) -> np.ndarray:
+    def sort_keys(self, budget: float, error: float | None = None) -> np.ndarray:
         """Two rows that order the runs at a budget, lowest first: a loss, and a hitting time.
 
-        Runs that met the target were stopped there, so only the time tells them apart.
+        Runs that met the target, or else `error`, have the loss -inf: only the time orders them.
         """
-        losses = self.scores_at(budget) * (-1 if self.higher_is_better else 1)
-        losses = np.where(np.isnan(losses), np.inf, losses)
-        times = np.full(len(losses), np.inf)
+        losses = -self.scores_at(budget) if self.higher_is_better else self.scores_at(budget)
+        keys = np.full((2, len(losses)), np.inf)
+        np.fmin(losses, np.inf, out=keys[0])
+        if self.indicator:
+            return keys
         if (milestones := self.milestones) is not None:
             reached = milestones.evaluations[self.runs, -1]
-            is_solved = (losses <= milestones.levels[-1]) & (reached <= budget)
-            times = np.where(is_solved, reached, times)
-        if self.result.hitting_time is not None:
-            hits = self.result.hitting_time[self.runs]
-            losses = np.where(hits <= budget, -np.inf, losses)
-            times = np.where(hits <= budget, hits, times)
-        return np.stack([losses, times])
+            np.copyto(
+                keys[1], reached, where=(losses <= milestones.levels[-1]) & (reached <= budget)
+            )
+        if error is not None or self.result.hitting_time is not None:
+            hits: Any = self.hitting_times(error)
+            is_hit = hits <= budget
+            keys[0, is_hit] = -np.inf
+            keys[1, is_hit] = hits[is_hit]
+        return keys
 
     def hitting_times(self, error: float | None) -> np.ndarray | None:
         """When each run reached `error`, by default its goal; NaN if never, None if not known."""
@@ -157,16 +230,36 @@ class Trials:
             return self.result.hitting_time[self.runs]
         if milestones is None:
             return None
-        if error is None:
-            return milestones.evaluations[self.runs, -1]
-        is_match = np.isclose(milestones.levels, error, rtol=1e-3, atol=0)
-        if not is_match.any():
-            nearest = milestones.levels[np.argmin(np.abs(milestones.levels - error))]
-            raise ValueError(
-                f"No hitting times were kept for {error:g}; the nearest is {nearest:.4g}. "
-                "To keep others, pass errors= to the sweep."
-            )
-        return milestones.evaluations[self.runs, is_match.argmax()]
+        column = -1 if error is None else _column_of(error, milestones.levels.tobytes())
+        return milestones.evaluations[self.runs, column]
+
+
+@functools.lru_cache(maxsize=256)
+def _column_of(error: float, packed_levels: bytes) -> int:
+    levels = np.frombuffer(packed_levels)
+    nearest = int(np.argmin(np.abs(levels - error)))
+    if not np.isclose(levels[nearest], error, rtol=1e-3, atol=0):
+        raise ValueError(
+            f"No hitting times were kept for {error:g}; the nearest is {levels[nearest]:.4g}. "
+            "To keep others, pass errors= to the sweep."
+        )
+    return nearest
+
+
+def scored_by(cells: list[Trials], measure: str | None) -> list[Trials]:
+    """The cells that have a measure, scored by it. None keeps all, each with its own."""
+    if measure is None:
+        return cells
+    indicator = measure if measure in INDICATORS else None
+    chosen = [
+        cell if cell.measure == measure else dataclasses.replace(cell, indicator=indicator)
+        for cell in cells
+        if measure in cell.measures
+    ]
+    if not chosen:
+        known = dict.fromkeys(name for cell in cells for name in cell.measures)
+        raise ValueError(f"The measures of this study are {', '.join(known)}, not {measure!r}.")
+    return chosen
 
 
 def with_families_split(cells: list[Trials]) -> list[Trials]:
@@ -200,16 +293,62 @@ def by_family(cells: Iterable[Trials]) -> dict[str, dict[str, list[Trials]]]:
     return {name: by_algorithm(members) for name, members in families.items()}
 
 
+def partitions(
+    items: list[T], by: By, cell_of: Callable[[T], Trials]
+) -> dict[tuple[object, ...], list[T]]:
+    """The items by properties of their problems, with dimensions ascending.
+
+    Where there are several groups of functions, they are followed by the group "all".
+    """
+    if not (names := names_in(by)):
+        return {(): items}
+    name, *others = names
+    parts = grouped(items, lambda item: _property(cell_of(item), name))
+    if items and list(parts) == [None] and name != "group":
+        raise ValueError(
+            f'by= takes "dimension", "group", "function", "problem" or a label of the problems, '
+            f"not {name!r}."
+        )
+    if name == "dimension":
+        parts = dict(sorted(parts.items()))
+    if name == "group" and len(parts) > 1:
+        parts = {group or "other": part for group, part in parts.items()} | {ALL: items}
+    elif name == "group":
+        parts = {group or ALL: part for group, part in parts.items()}
+    return {
+        (value, *key): members
+        for value, part in parts.items()
+        for key, members in partitions(part, others, cell_of).items()
+    }
+
+
+def names_in(by: By) -> list[str]:
+    return [by] if isinstance(by, str) else list(by or ())
+
+
+def _property(cell: Trials, name: str) -> Any:
+    if name == "group":
+        return function_group(cell.labels)
+    if name in ("dimension", "function", "problem"):
+        return cell.family if name == "problem" else getattr(cell, name)
+    return cell.labels.get(name)
+
+
 def balanced(cells: list[Trials]) -> list[Trials]:
-    """The problems that all algorithms have begun, with equally many runs of each algorithm.
+    """Of one family, the problems that all algorithms have begun, with equally many runs of each.
 
     In an unfinished study, one algorithm could otherwise be judged on the easier problems alone.
+    Finished runs on instances of a function are all kept, since those are equally hard by design.
     """
+    is_finished = all(cell.is_finished for cell in cells)
     cells = [cell for cell in cells if len(cell.runs)]
+    problems = grouped(cells, lambda cell: cell.problem)
+    if is_finished and (len(problems) == 1 or all("instance" in cell.labels for cell in cells)):
+        return cells
     algorithms = len({cell.algorithm for cell in cells})
     counts = {
         problem: min(len(cell.runs) for cell in members)
-        for problem, members in grouped(cells, lambda cell: cell.problem).items()
+        for problem, members in problems.items()
         if len(members) == algorithms
     }
     return [
@@ -219,6 +358,20 @@ def balanced(cells: list[Trials]) -> list[Trials]:
     ]
 
 
+def balanced_families(cells: list[Trials]) -> dict[str, dict[str, list[Trials]]]:
+    """`by_family`, with each family `balanced`, and the algorithms always in the study's order."""
+    order = {name: index for index, name in enumerate(by_algorithm(cells))}
+    families = {
+        family: by_algorithm(balanced(members))
+        for family, members in grouped(cells, lambda cell: cell.family).items()
+    }
+    return {
+        family: {name: algorithms[name] for name in sorted(algorithms, key=order.__getitem__)}
+        for family, algorithms in families.items()
+        if algorithms
+    }
+
+
 def evaluations_reached(cells: list[Trials], reasons: tuple[str, ...] = UNFINISHED) -> float:
     """The fewest evaluations of any run that stopped for one of these reasons, or infinity."""
     stopped = [cell for cell in cells if not cell.stop_reasons.isdisjoint(reasons)]
@@ -226,59 +379,12 @@ def evaluations_reached(cells: list[Trials], reasons: tuple[str, ...] = UNFINISH
     return float(min(counts, default=np.inf))
 
 
-def common_budget(cells: list[Trials], evaluations: int | None) -> float:
-    """The evaluations, up to those asked for, at which every run's score is known exactly.
+def known_budget(cells: list[Trials], limit: float = np.inf) -> float:
+    """The evaluations, up to a limit, that all runs have reached and where their scores are exact.
 
-    None asks for the whole budget, which is returned as infinity if all runs have finished.
+    It is infinite if there is no limit and all runs have finished.
     """
-    if evaluations is None:
-        budget = evaluations_reached(cells)
-    else:
-        requested = check_integer(evaluations, "evaluations", 1)
-        budget = min(requested, evaluations_reached(cells, UNFINISHED + _OTHER_BUDGETS))
-    if any(not len(c.triggers) for c in cells) or all(c.is_known_at(budget) for c in cells):
+    budget = min(limit, evaluations_reached(cells))
+    if all(c.is_known_at(budget) for c in cells) or any(not len(c.triggers) for c in cells):
         return budget
     return max(float(cell.triggers[cell.triggers <= budget].max()) for cell in cells)
-
-
-def tidy(cells: list[Trials]) -> pd.DataFrame:
-    """One row per run, begun or not. A column that no cell has is left out."""
-    sizes = [cell.result.runs for cell in cells]
-
-    def per_cell(rows: list[dict[str, object]]) -> pd.DataFrame:
-        indices = np.repeat(np.arange(len(cells)), sizes)
-        return pd.DataFrame(rows).iloc[indices].reset_index(drop=True)
-
-    table = per_cell([{"algorithm": cell.algorithm, "problem": cell.problem} for cell in cells])
-    columns = list(map(_run_columns, cells))
-    for name in columns[0] if cells else ():
-        parts = [cell_columns[name] for cell_columns in columns]
-        if any(part is not None for part in parts):
-            pairs = zip(parts, sizes, strict=True)
-            table[name] = np.concatenate([np.full(n, np.nan) if p is None else p for p, n in pairs])
-    for rows in ([cell.settings for cell in cells], [cell.labels for cell in cells]):
-        # A setting or label that is named like an existing column gets a trailing underscore.
-        extra = per_cell(rows).rename(columns={name: f"{name}_" for name in table})
-        table = pd.concat([table, extra], axis=1)
-    return table
-
-
-def _run_columns(cell: Trials) -> dict[str, np.ndarray | None]:
-    result = cell.result
-    has_optimal_front = result.front is not None and result.front.optimal is not None
-    return {
-        "run": np.arange(result.runs),
-        "best_value": result.best and result.best.value,
-        "error": result.best and result.best.error,
-        "violation": result.best and result.best.violation,
-        "held_out": result.best and result.best.held_out,
-        "hypervolume": cell.hypervolumes,
-        "igd_plus": result.front.igd_plus() if has_optimal_front else None,
-        "coverage": result.archive and result.archive.coverage,
-        "qd_score": result.archive and result.archive.qd_score,
-        "evaluations": result.evaluations,
-        "hitting_time": result.hitting_time,
-        "generations": result.generations,
-        "failures": result.failures,
-        "stop_reason": result.stop_reason,
-    }

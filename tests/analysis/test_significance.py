@@ -21,7 +21,8 @@ def test_all_pairs_mann_whitney_tests_equal_scipys(runs, levels):
     samples = np.random.default_rng(runs).integers(levels, size=(5, runs))
     samples += np.arange(5)[:, None] * (levels // 3)
     ranks = stats.rankdata(samples, "dense").reshape(samples.shape) - 1
-    effects, p_values = significance.mann_whitney(ranks)
+    tests = [significance.RankedSamples(ranks).mann_whitney(row) for row in range(5)]
+    effects, _, _, p_values = np.stack(tests, axis=1)
     for a, b in itertools.permutations(range(5), 2):
         if np.ptp(samples[[a, b]]):
             test = stats.mannwhitneyu(samples[b], samples[a])

@@ -236,7 +236,7 @@ def test_names_stay_text_everywhere(study, tmp_path):
     np.testing.assert_allclose(table["best_value"], study.to_dataframe()["best_value"], rtol=1e-15)
     latex = study.to_latex()
     assert r"\toprule" in latex
-    assert r"\textless{}script\textgreater{}\$\textbackslash input\{x\}\$ \& 50\%" in latex
+    assert r"\textless{}script\textgreater{}\$\textbackslash{}input\{x\}\$ \& 50\%" in latex
     rows = pd.DataFrame({"name": ["[3] DE", "*DE", "two\n\nlines"]})
     assert study.to_latex(rows).splitlines()[4:7] == [
         r"{[}3{]} DE \\",
@@ -249,7 +249,7 @@ def test_names_stay_text_everywhere(study, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "&lt;script&gt;" in page
-    assert page.count('src="data:image/svg') == page.count("src=") == 3
+    assert page.count('src="data:image/svg') == page.count("src=") == 5
 
 
 def test_a_study_without_optima_is_ranked_in_its_own_direction():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evojax_core.analysis.groups import function_group
+from evojax_core.analysis.groups import dimension_of, function_group
 from evojax_core.experiment.plan.metadata import CellMetadata, plain_value
 from evojax_core.experiment.results.result import Milestones, Result
 from evojax_core.settings.base import brief
@@ -149,7 +149,7 @@ def agreed(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 def properties(cell: CellMetadata, result: Result) -> dict[str, list[object]]:
     """What `select` can ask of a cell, with the values that match. The first is the cell's own."""
     group = function_group(cell.labels)
-    named = cell.labels | {"dimension": cell.labels.get("dimension", cell.variables)}
+    named = cell.labels | {"dimension": dimension_of(cell.labels, cell.variables)}
     named |= {"group": group} if group else {}
     return {
         "algorithm": [result.algorithm, cell.title or cell.kind],

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from evojax_core.analysis.trials import Trials
+    from evojax_core.analysis.friedman import Friedman
+    from evojax_core.analysis.ranking import Ranking
+    from evojax_core.analysis.style import Palette
+    from evojax_core.analysis.tables import Table
+    from evojax_core.analysis.trials import By, Trials
     from evojax_core.experiment.plan.call import Folder
 
 
@@ -36,7 +40,8 @@ class Study:
     Statistics pool the runs of problems that share a "family" label, as BBOB's instances do, and
     that agree in their number of variables, their direction and their measure. With several
     objectives the measure is the final hypervolume, from the problem's `reference` or else from
-    just beyond the worst of all the fronts found on it.
+    just beyond the worst of all the fronts found on it. If all algorithms keep an archive, it is
+    the QD score.
 
     Attributes:
         results: One `Result` per cell, algorithm by algorithm, each with a leading axis of runs.
@@ -148,12 +153,16 @@ class Study:
 
     def to_dataframe(self) -> DataFrame:
         """One row per run, with a column for each swept setting and each label of the problems."""
-        from evojax_core.analysis import trials
+        from evojax_core.analysis import run_table
 
-        return trials.tidy(self._trials)
+        return run_table.tidy(self._trials)
 
     def summary(
-        self, error: float | Sequence[float] | None = None, *, confidence: float = 0.95
+        self,
+        error: float | Sequence[float] | None = None,
+        *,
+        confidence: float = 0.95,
+        measure: str | None = None,
     ) -> DataFrame:
         """Quartiles, success rate and expected running time (ERT), by problem and algorithm.
 
@@ -166,54 +175,143 @@ class Study:
                 sweep's `errors`. By default it is the sweep's target or tolerance, or else the
                 least of its `errors`. A list gives one row per error.
             confidence: The confidence level of the ERT's interval.
+            measure: As for `ranks`.
 
         Returns:
             A table with one row per problem, algorithm and error.
         """
         from evojax_core.analysis import runtimes
 
-        return runtimes.summary(self._trials, error, confidence)
+        return runtimes.summary(self._trials_on(None, measure), error, confidence)
 
-    def ecdf(self, problem: str | None = None) -> DataFrame:
-        """The empirical distribution of running times, as COCO plots it.
+    def ert(self, errors: float | Sequence[float] | None = None) -> DataFrame:
+        """The expected running time (ERT) to several target errors, as COCO computes it.
 
         Args:
-            problem: The name of a problem or a family; by default all.
+            errors: Some of the sweep's `errors`; by default 10, 0.1, 1e-3, 1e-5 and its goal.
 
         Returns:
-            By evaluations, each algorithm's fraction of all (run, error) pairs that were reached.
+            A table with one row per problem, error and algorithm: the `runs`, their `successes`,
+            the `ert`, and its `ratio` to the best algorithm's. The error is NaN for a `target`.
         """
         from evojax_core.analysis import runtimes
 
-        return runtimes.ecdf(self._trials_on(problem))
+        return runtimes.ert(self._trials, runtimes.listed(errors))
 
-    def ranks(self, evaluations: int | None = None, *, alpha: float = 0.05) -> DataFrame:
+    def scaling(self, error: float | None = None) -> DataFrame:
+        """How the expected running time grows with the dimension.
+
+        Args:
+            error: As for `summary`.
+
+        Returns:
+            A table with one row per function and algorithm, and a column of ERTs per dimension.
+            `exponent` is the slope of log ERT against log dimension, where the ERT is finite.
+        """
+        from evojax_core.analysis import runtimes
+
+        return runtimes.scaling(runtimes.ert(self._trials, [error]))
+
+    def ecdf(
+        self,
+        problem: str | None = None,
+        *,
+        by: By = None,
+        per_variable: bool = False,
+        restarts: bool = False,
+    ) -> DataFrame:
+        """The empirical distribution of running times, over all runs and target errors.
+
+        Args:
+            problem: The name of a problem or a family; by default all.
+            by: As for `ranks`. These become the outer levels of the rows.
+            per_variable: Whether evaluations are divided by the number of variables.
+            restarts: Whether failed runs go on with simulated restarts, as in COCO's plots.
+
+        Returns:
+            By evaluations, the fraction of (run, error) pairs that each algorithm reached. Each
+            family of problems has equal weight.
+        """
+        from evojax_core.analysis import ecdf
+
+        cells = self._trials_on(problem)
+        return ecdf.table(cells, by, per_variable=per_variable, restarts=restarts)
+
+    def ranks(
+        self,
+        evaluations: int | None = None,
+        *,
+        evaluations_per_variable: int | None = None,
+        measure: str | None = None,
+        by: By = None,
+        alpha: float = 0.05,
+    ) -> DataFrame:
         """Each algorithm's mean rank at a fixed budget, with its significant wins and losses.
 
         Runs that met the target rank by their hitting time.
 
         Args:
-            evaluations: The budget; by default the whole. It is lowered, if need be, to a number of
-                evaluations at which every run's value is known.
+            evaluations: The budget; by default the largest that all algorithms had. It is lowered,
+                if need be, to a number of evaluations at which every run's value is known.
+            evaluations_per_variable: The budget, for each variable of a problem.
+            measure: "hypervolume" or "igd_plus" for fronts; "qd_score", "coverage", or the best
+                "value" or "error" for archives. Problems without it are left out.
+            by: What to split the problems by: "dimension", "group", "function", "problem", a label
+                of the problems, or a list of these.
             alpha: The significance level.
 
         Returns:
-            A table with one row per algorithm.
+            A table with one row per algorithm in each part, best first.
         """
         from evojax_core.analysis import comparison
 
-        return comparison.ranks(self._trials, evaluations, alpha)
+        rankings = self._rankings(evaluations, evaluations_per_variable, measure)
+        return comparison.ranks(rankings, by, alpha)
+
+    def winners(
+        self,
+        evaluations: int | None = None,
+        *,
+        evaluations_per_variable: int | None = None,
+        measure: str | None = None,
+        by: By = ("dimension", "group"),
+        alpha: float = 0.05,
+    ) -> DataFrame:
+        """Who wins where: the algorithm with the best mean rank in each dimension and group.
+
+        Args:
+            evaluations: As for `ranks`.
+            evaluations_per_variable: As for `ranks`.
+            measure: As for `ranks`.
+            by: As for `ranks`.
+            alpha: The significance level.
+
+        Returns:
+            A table with one row per part: its number of `problems`, the `best` algorithm, its
+            `mean_rank`, and in `tied_with` a tuple of those that are not significantly worse.
+        """
+        from evojax_core.analysis import comparison
+
+        rankings = self._rankings(evaluations, evaluations_per_variable, measure)
+        return comparison.winners(rankings, by, alpha)
 
     def compare(
-        self, evaluations: int | None = None, *, alpha: float = 0.05, overall: bool = False
+        self,
+        evaluations: int | None = None,
+        *,
+        evaluations_per_variable: int | None = None,
+        measure: str | None = None,
+        alpha: float = 0.05,
+        overall: bool = False,
     ) -> DataFrame:
         """Test each pair of algorithms at a fixed budget, with Holm's correction over all tests.
 
         Runs that met the target rank by their hitting time.
 
         Args:
-            evaluations: The budget; by default the whole. It is lowered, if need be, to a number of
-                evaluations at which every run's value is known.
+            evaluations: As for `ranks`.
+            evaluations_per_variable: As for `ranks`.
+            measure: As for `ranks`.
             alpha: The significance level.
             overall: Whether to use Wilcoxon signed-rank tests across problems, in place of
                 Mann-Whitney tests on each problem.
@@ -228,20 +326,113 @@ class Study:
         from evojax_core.analysis import comparison
 
         compare = comparison.across_problems if overall else comparison.on_each_problem
-        return compare(self._trials, evaluations, alpha)
+        return compare(self._rankings(evaluations, evaluations_per_variable, measure), alpha)
 
-    def plot_convergence(self, problem: str | None = None) -> Figure:
-        """Plot the median error, or best value, with its quartiles, in one panel per problem.
+    def friedman(
+        self,
+        evaluations: int | None = None,
+        *,
+        evaluations_per_variable: int | None = None,
+        measure: str | None = None,
+        alpha: float = 0.05,
+    ) -> Friedman:
+        """Friedman's test over all problems, with Nemenyi's test of each pair of algorithms.
+
+        On each problem the algorithms rank by their median run. The test takes problems to be
+        independent, so `select` one dimension of a suite first.
+
+        Args:
+            evaluations: As for `ranks`.
+            evaluations_per_variable: As for `ranks`.
+            measure: As for `ranks`.
+            alpha: The significance level.
+
+        Returns:
+            A `Friedman`, with the `statistic`, `p`, `ranks`, `critical_difference` and `pairs`.
+        """
+        from evojax_core.analysis.friedman import friedman
+
+        return friedman(self._rankings(evaluations, evaluations_per_variable, measure), alpha)
+
+    def score_table(
+        self,
+        evaluations: int | None = None,
+        *,
+        evaluations_per_variable: int | None = None,
+        measure: str | None = None,
+        top: int | None = None,
+        alpha: float = 0.05,
+    ) -> Table:
+        """A paper's table of each algorithm's median on each problem, at a fixed budget.
+
+        Args:
+            evaluations: As for `ranks`.
+            evaluations_per_variable: As for `ranks`.
+            measure: As for `ranks`.
+            top: Show only this many algorithms, those with the best mean rank.
+            alpha: The significance level.
+
+        Returns:
+            A `Table`, with the best in bold and those that are significantly worse marked.
+        """
+        from evojax_core.analysis import paper_tables
+
+        rankings = self._rankings(evaluations, evaluations_per_variable, measure)
+        return paper_tables.score_table(rankings, top, alpha)
+
+    def ert_table(
+        self,
+        errors: float | Sequence[float] | None = None,
+        *,
+        top: int | None = None,
+        alpha: float = 0.05,
+    ) -> Table:
+        """A paper's table of `ert`, with a column for each error.
+
+        Args:
+            errors: As for `ert`.
+            top: Show only this many algorithms, those with the best mean rank.
+            alpha: The significance level.
+
+        Returns:
+            A `Table`, with the best in bold and those that are significantly worse marked.
+        """
+        from evojax_core.analysis import paper_tables
+
+        return paper_tables.ert_table(self._final_rankings, errors, top, alpha)
+
+    def settings_table(self) -> DataFrame:
+        """One row per algorithm, best first, with its mean rank and its swept settings."""
+        from evojax_core.analysis import tuning
+
+        return tuning.settings_table(self._final_rankings)
+
+    def importance(self) -> DataFrame:
+        """Which settings matter: an analysis of the variance in mean rank within each class.
+
+        Returns:
+            A table with one row per setting and pair of settings, the most important first.
+            `explained` is its fraction of the variance, and for a pair the fraction beyond that of
+            its two settings. `chance` is what a setting with no effect would explain, `p` and
+            `p_holm` are from an F test, and `best` is the value or range with the best mean rank.
+        """
+        from evojax_core.analysis import tuning
+
+        return tuning.importance(self._final_rankings)
+
+    def plot_convergence(self, problem: str | None = None, *, measure: str | None = None) -> Figure:
+        """Plot the median error, or other measure, with its quartiles, in one panel per problem.
 
         Args:
             problem: The name of a problem or a family; by default all.
+            measure: As for `ranks`.
 
         Returns:
             The Matplotlib figure.
         """
-        from evojax_core.analysis import plots
+        from evojax_core.analysis import study_plots
 
-        return plots.convergence_panels(self._trials_on(problem))
+        return study_plots.convergence(self._trials_on(problem, measure), self._palette)
 
     def plot_fronts(self, problem: int | str = 0, *, run: int = 0, ax: Axes | None = None) -> Axes:
         """Plot each algorithm's front on a problem with several objectives.
@@ -262,19 +453,97 @@ class Study:
         points = {name: front.values[run] for name, front in fronts.items()}
         return plots.pareto(points, fronts[self.algorithms[0]].optimal, ax=ax)
 
-    def plot_ecdf(self, problem: str | None = None, *, ax: Axes | None = None) -> Axes:
+    def plot_ecdf(
+        self,
+        problem: str | None = None,
+        *,
+        per_variable: bool = False,
+        restarts: bool = False,
+        ax: Axes | None = None,
+    ) -> Axes:
         """Plot `ecdf`, with one curve per algorithm.
 
         Args:
             problem: The name of a problem or a family; by default all.
+            per_variable: As for `ecdf`.
+            restarts: As for `ecdf`. A cross then marks each algorithm's budget.
             ax: The Matplotlib axes to draw on; by default new ones.
 
         Returns:
             The axes.
         """
-        from evojax_core.analysis import plots
+        from evojax_core.analysis import ecdf, study_plots
 
-        return plots.ecdf(self.ecdf(problem), ax=ax)
+        cells = self._trials_on(problem)
+        parts = ecdf.curves(cells, None, per_variable=per_variable, restarts=restarts)
+        return study_plots.ecdf(parts[()], self._palette, ax=ax)
+
+    def plot_ecdfs(
+        self, by: By = ("dimension", "group"), *, per_variable: bool = True, restarts: bool = True
+    ) -> Figure:
+        """Plot `ecdf` as COCO does, in one panel for each dimension and group of functions.
+
+        Args:
+            by: As for `ranks`. Each title ends with the panel's number of problems.
+            per_variable: As for `ecdf`.
+            restarts: As for `ecdf`. A cross marks each algorithm's budget.
+
+        Returns:
+            The Matplotlib figure.
+        """
+        from evojax_core.analysis import ecdf, study_plots, trials
+
+        parts = ecdf.curves(self._trials, by, per_variable=per_variable, restarts=restarts)
+        return study_plots.ecdf_panels(parts, trials.names_in(by), self._palette)
+
+    def plot_scaling(self, error: float | None = None) -> Figure:
+        """Plot the expected running time per variable by dimension, in one panel per function.
+
+        Args:
+            error: As for `summary`.
+
+        Returns:
+            The Matplotlib figure.
+        """
+        from evojax_core.analysis import runtimes, study_plots
+
+        return study_plots.scaling(runtimes.ert(self._trials, [error]), self._palette)
+
+    def plot_critical_difference(
+        self,
+        evaluations: int | None = None,
+        *,
+        evaluations_per_variable: int | None = None,
+        measure: str | None = None,
+        alpha: float = 0.05,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Plot the ranks of `friedman`. A bar joins algorithms that do not differ significantly.
+
+        Args:
+            evaluations: As for `ranks`.
+            evaluations_per_variable: As for `ranks`.
+            measure: As for `ranks`.
+            alpha: The significance level.
+            ax: The Matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes. They show at most the 16 best algorithms.
+        """
+        from evojax_core.analysis import friedman, study_plots
+
+        rankings = self._rankings(evaluations, evaluations_per_variable, measure)
+        return study_plots.critical_difference(friedman.friedman(rankings, alpha), ax=ax)
+
+    def plot_settings(self) -> Figure:
+        """Plot mean rank against each setting, for up to 12 settings in order of `importance`.
+
+        Returns:
+            The Matplotlib figure. Each point is an algorithm, and the star the best of its class.
+        """
+        from evojax_core.analysis import tuning_plots
+
+        return tuning_plots.settings(self._final_rankings)
 
     def plot_heatmap(
         self, x: str, y: str | None = None, *, problem: str | None = None, ax: Axes | None = None
@@ -282,6 +551,7 @@ class Study:
         """Plot the median error on one problem, or else the mean rank, over swept settings.
 
         Ranks are shown for several problems, and where several settings usually meet the target.
+        A setting with more than 12 values is cut into ranges.
 
         Args:
             x: A swept setting, by its dotted name or the end of it.
@@ -292,12 +562,16 @@ class Study:
         Returns:
             The axes.
         """
-        from evojax_core.analysis import comparison, plots
+        from evojax_core.analysis import ranking, tuning, tuning_plots
 
         names = [combine.resolve(name, self.swept, "swept settings") for name in (x, y) if name]
-        return plots.heatmap(*comparison.by_settings(self._trials_on(problem), names), ax=ax)
+        cells = [cell for cell in self._trials_on(problem) if cell.settings.keys() >= set(names)]
+        if not cells:
+            raise ValueError(f"No algorithm has all of the settings {names}.")
+        rankings = self._final_rankings if len(cells) == len(self.results) else ranking.rank(cells)
+        return tuning_plots.heatmap(*tuning.by_settings(rankings, names), ax=ax)
 
-    def to_csv(self, path: Folder, table: DataFrame | None = None) -> None:
+    def to_csv(self, path: Folder, table: DataFrame | Table | None = None) -> None:
         """Write a table as CSV, escaped so that a spreadsheet does not read text as formulas.
 
         Args:
@@ -308,14 +582,14 @@ class Study:
 
         tables.write_csv(self.to_dataframe() if table is None else table, Path(path))
 
-    def to_latex(self, table: DataFrame | None = None) -> str:
+    def to_latex(self, table: DataFrame | Table | None = None) -> str:
         """Format a table for LaTeX.
 
         Args:
             table: The table; by default `summary()`.
 
         Returns:
-            The source of a booktabs `tabular`.
+            The source of a booktabs `tabular`, or what a `Table`'s own `to_latex` gives.
         """
         from evojax_core.analysis import tables
 
@@ -329,7 +603,8 @@ class Study:
         """
         from evojax_core.analysis import report
 
-        Path(path).write_text(report.page(self._trials, self.swept, self.call), "utf-8")
+        page = report.page(self._trials, self._final_rankings, self._palette, self.call)
+        Path(path).write_text(page, "utf-8")
 
     def export_coco(self, folder: Folder) -> list[Path]:
         """Write the runs on BBOB problems in COCO's format, for cocopp.
@@ -375,13 +650,17 @@ class Study:
         fronts = {name: [r.front for r in group if r.front] for name, group in by_problem.items()}
         references = {name: shared_reference(group) for name, group in fronts.items() if group}
 
-        def hypervolumes(result: Result) -> np.ndarray | None:
-            return result.front.hypervolume(references[result.problem]) if result.front else None
-
+        indicators = dict.fromkeys(references, "hypervolume")
+        indicators |= {
+            name: "qd_score"
+            for name, group in by_problem.items()
+            if all(result.archive is not None for result in group)
+        }
         cells = [
             Trials(
                 algorithm=result.algorithm,
                 problem=result.problem,
+                kind=cell.kind,
                 family=str(cell.labels.get("family", result.problem)),
                 settings={name: cell.settings[name] for name in swept if name in cell.settings},
                 labels=cell.labels,
@@ -393,13 +672,16 @@ class Study:
                 limits=budget,
                 result=result,
                 runs=np.flatnonzero(result.generations > 0),
-                hypervolumes=hypervolumes(result),
+                reference=references.get(result.problem),
+                indicator=indicators.get(result.problem),
             )
             for cell, result, budget in zip(self._metadata, results, self._budgets, strict=True)
         ]
         return with_families_split(cells)
 
-    def _trials_on(self, problem: str | None) -> list[Trials]:
+    def _trials_on(self, problem: str | None, measure: str | None = None) -> list[Trials]:
+        from evojax_core.analysis.trials import scored_by
+
         selection = [
             cell
             for cell in self._trials
@@ -407,4 +689,25 @@ class Study:
         ]
         if not selection:
             raise KeyError(f"There is no problem or family {problem!r}. See study.problems.")
-        return selection
+        return scored_by(selection, measure)
+
+    def _rankings(
+        self, evaluations: int | None, per_variable: int | None, measure: str | None
+    ) -> list[Ranking]:
+        from evojax_core.analysis import ranking
+
+        if evaluations is None and per_variable is None and measure is None:
+            return self._final_rankings
+        return ranking.rank(self._trials_on(None, measure), evaluations, per_variable)
+
+    @functools.cached_property
+    def _final_rankings(self) -> list[Ranking]:
+        from evojax_core.analysis import ranking
+
+        return ranking.rank(self._trials)
+
+    @functools.cached_property
+    def _palette(self) -> Palette:
+        from evojax_core.analysis import ranking, style
+
+        return style.Palette(self.algorithms, lambda: ranking.best_first(self._final_rankings))

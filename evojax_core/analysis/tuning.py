@@ -1,0 +1,173 @@
+"""Which settings of an algorithm matter, from a grid or from settings drawn at random."""
+
+import itertools
+import numbers
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from evojax_core.analysis import ranking
+from evojax_core.analysis.ranking import Ranking
+from evojax_core.analysis.runtimes import score_quartiles
+from evojax_core.analysis.significance import holm
+from evojax_core.settings.base import brief
+from evojax_core.settings.grouping import grouped
+
+# A numeric setting with more values than this is cut into ranges of equally many algorithms.
+_MAX_VALUES = 12
+_MAX_RANGES = 6
+_ALGORITHMS_PER_RANGE = 4
+_RANGES_IN_PAIRS = 4
+INTERACTION = " × "
+
+
+class Tuned(NamedTuple):
+    """The algorithms of one class, which differ in some settings.
+
+    Attributes:
+        kind: The name of the class.
+        settings: By each setting that varies, its value in each algorithm that has it.
+        ranks: Each algorithm's mean rank in the whole study.
+    """
+
+    kind: str
+    settings: dict[str, pd.Series]
+    ranks: pd.Series
+
+
+def settings_table(rankings: list[Ranking]) -> pd.DataFrame:
+    """One row per algorithm, best first, with its mean rank and its swept settings."""
+    ranks = ranking.mean_ranks(rankings).sort_values(kind="stable")
+    settings = {name: cells[0].settings for r in rankings for name, cells in r.cells.items()}
+    table = pd.DataFrame({"algorithm": ranks.index, "mean_rank": ranks.to_numpy()})
+    columns = pd.DataFrame([settings[name] for name in ranks.index])
+    return table.join(columns.rename(columns={name: f"{name}_" for name in table}))
+
+
+def tuned_classes(rankings: list[Ranking]) -> list[Tuned]:
+    ranks = ranking.mean_ranks(rankings).dropna()
+    cells = {name: members[0] for r in rankings for name, members in r.cells.items()}
+    classes = []
+    for kind, names in grouped(ranks.index, lambda name: cells[name].kind).items():
+        values: dict[str, dict[str, object]] = {}
+        for name in names:
+            for setting, value in cells[name].settings.items():
+                values.setdefault(setting, {})[name] = value
+        settings = {
+            setting: pd.Series(column, dtype=object)
+            for setting, column in values.items()
+            if len(set(column.values())) > 1
+        }
+        if settings:
+            classes.append(Tuned(kind, settings, ranks[names]))
+    return classes
+
+
+def is_numeric(values: pd.Series) -> bool:
+    return all(isinstance(v, numbers.Real) and not isinstance(v, bool) for v in values)
+
+
+def levels(values: pd.Series, max_ranges: int = _MAX_RANGES) -> pd.Series:
+    """A setting as ordered categories: its values, or ranges of them if it has many."""
+    names = values.map(brief)
+    if not is_numeric(values):
+        return names.astype(pd.CategoricalDtype(list(dict.fromkeys(names))))
+    values = values.infer_objects()
+    if values.nunique() > _MAX_VALUES:
+        count = min(max(len(values) // _ALGORITHMS_PER_RANGE, 2), max_ranges)
+        ranges = values.groupby((values.rank() - 0.5) * count // len(values))
+        names = (
+            ranges.transform("min").map(_rounded) + " to " + ranges.transform("max").map(_rounded)
+        )
+    return names.astype(pd.CategoricalDtype(list(dict.fromkeys(names[values.sort_values().index]))))
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def importance(rankings: list[Ranking]) -> pd.DataFrame:
+    """The table of `Study.importance`: one row per class and setting, or pair of settings."""
+    rows = [row for tuned in tuned_classes(rankings) for row in _effects(tuned)]
+    if not rows:
+        raise ValueError(
+            "No setting varies among the algorithms of one class, on a problem that all ran on. "
+            "Sweep a list of them, such as evo.grid(evo.DE, weight=[0.5, 0.8])."
+        )
+    table = pd.DataFrame(rows, columns=["algorithm", "setting", "explained", "chance", "p", "best"])
+    table.insert(5, "p_holm", holm(table["p"].fillna(1).to_numpy()))
+    table["p_holm"] = table["p_holm"].where(table["p"].notna())
+    order = np.argsort((table["chance"] - table["explained"]).to_numpy(), kind="stable")
+    return table.iloc[order].reset_index(drop=True)
+
+
+def _effects(tuned: Tuned) -> list[tuple[object, ...]]:
+    rows = []
+    for name, values in tuned.settings.items():
+        rows.append((tuned.kind, name, *_anova(tuned.ranks, [levels(values)])))
+    coarse = {name: levels(values, _RANGES_IN_PAIRS) for name, values in tuned.settings.items()}
+    for pair in itertools.combinations(coarse, 2):
+        effect = _anova(tuned.ranks, [coarse[name] for name in pair])
+        # Nested settings, such as an operator and its rate, have no interaction.
+        if effect[1] > 0:
+            rows.append((tuned.kind, INTERACTION.join(pair), *effect))
+    return rows
+
+
+def _anova(ranks: pd.Series, factors: list[pd.Series]) -> tuple[float, float, float, str]:
+    """What one factor explains, or two explain beyond the sum of their own effects.
+
+    Returns:
+        The fraction of the variance, what chance would give, the F test's p-value, and the levels
+        with the best mean rank.
+    """
+    table = pd.concat([ranks, *factors], axis=1, join="inner", ignore_index=True)
+    if len(table) < 2:
+        return 0, 0, np.nan, ""
+    scores = table.pop(0).to_numpy()
+    means = pd.Series(scores, table.index).groupby([table[c] for c in table], observed=True)
+    residual = np.square(scores - means.transform("mean")).sum()
+    simpler = (
+        pd.get_dummies(table).to_numpy(float) if len(factors) > 1 else np.ones((len(table), 1))
+    )
+    coefficients, _, terms, _ = np.linalg.lstsq(simpler, scores)
+    explained = max(np.square(scores - simpler @ coefficients).sum() - residual, 0)
+    total = np.square(scores - scores.mean()).sum()
+    degrees = means.ngroups - terms
+    left = len(scores) - means.ngroups
+    p = np.nan
+    if degrees and left and total:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            p = stats.f.sf(explained / degrees / (residual / left), degrees, left)
+    best = ", ".join(np.atleast_1d(means.mean().idxmin()))
+    return explained / total if total else 0, degrees / (len(scores) - 1), p, best
+
+
+def by_settings(rankings: list[Ranking], names: list[str]) -> tuple[pd.DataFrame, str]:
+    """A table of a score by one or two settings that all algorithms have, and what the score is."""
+    settings = {name: cells[0].settings for r in rankings for name, cells in r.cells.items()}
+    values = pd.DataFrame(settings.values(), list(settings), dtype=object)
+    factors = [levels(values[name]) for name in names]
+    # A mean of medians over many algorithms would show only the worst of them.
+    has_ranges = any(values[n].nunique() > f.nunique() for n, f in zip(names, factors, strict=True))
+    medians = None if has_ranges else _medians(rankings)
+    scores = ranking.mean_ranks(rankings) if medians is None else medians
+    rows = factors[1] if len(names) > 1 else pd.Series("", values.index, name="")
+    groups = scores.groupby([rows, factors[0]], observed=False)
+    # Skipping NaN would favour a setting whose failed runs drop out of the mean.
+    table = groups.mean().where(groups.count() == groups.size()).unstack()
+    return table, "mean rank" if medians is None else f"median {rankings[0].first_cell.measure}"
+
+
+def _medians(rankings: list[Ranking]) -> pd.Series | None:
+    """Each algorithm's median, if there is one family and medians can order the algorithms."""
+    if len(rankings) != 1:
+        return None
+    (only,) = rankings
+    losses, times = only.median_keys
+    # Equal medians that differ in hitting time would look alike.
+    if len(set(losses[np.isfinite(times)])) < np.isfinite(times).sum():
+        return None
+    return pd.Series({n: score_quartiles(cells, only.budget)[1] for n, cells in only.cells.items()})
