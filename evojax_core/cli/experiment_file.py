@@ -18,8 +18,8 @@ import evojax_core as evo
 Table = dict[str, Any]
 
 _SETTINGS = (
-    *("generations", "evaluations", "target", "tolerance", "patience", "seconds"),
-    *("runs", "seed", "errors", "history"),
+    *("generations", "evaluations", "evaluations_per_variable", "target", "tolerance"),
+    *("patience", "seconds", "runs", "seed", "errors", "history"),
 )
 _RANGE = re.compile(r"\s*(\d+)\s*(?:-|–|\.\.)\s*(\d+)\s*")
 _MAX_RANGE = 100_000

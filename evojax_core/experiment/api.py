@@ -47,6 +47,7 @@ def run(
     *,
     generations: int | None = None,
     evaluations: int | None = None,
+    evaluations_per_variable: int | None = None,
     target: float | None = None,
     tolerance: float | None = None,
     patience: int | None = None,
@@ -77,6 +78,8 @@ def run(
         problem: A `Problem`, or a problem of `ioh` or `cocoex`.
         generations: The maximum number of generations. The first population is generation 1.
         evaluations: The evaluation budget. A generation that would exceed it is not run.
+        evaluations_per_variable: The same, as a multiple of each problem's number of variables.
+            If both are given, the smaller holds.
         target: Stop at a value this good or better.
         tolerance: Stop within this distance of the problem's optimum.
         patience: Stop after this many generations without a better value.
@@ -115,7 +118,16 @@ def run(
     """
     problem = as_problem(problem)
     check_types(algorithm, problem)
-    budget = Budget(generations, evaluations, target, tolerance, patience, seconds, stop=stop)
+    budget = Budget(
+        generations,
+        evaluations,
+        target,
+        tolerance,
+        patience,
+        seconds,
+        stop,
+        evaluations_per_variable,
+    )
     options = checkpoint, accept_changes, progress, executor, backend, record, callback, every
     call = Call("run", budget, runs, integer_seed(seed), history, initial, (), metrics, *options)
     call = _completed(call, resume, seed=seed, history=history)
@@ -133,6 +145,7 @@ def sweep(
     *,
     generations: int | None = None,
     evaluations: int | None = None,
+    evaluations_per_variable: int | None = None,
     target: float | None = None,
     tolerance: float | None = None,
     patience: int | None = None,
@@ -179,7 +192,16 @@ def sweep(
         >>> study = evo.sweep([evo.CMAES(), evo.DE()], problems, evaluations=5000, runs=10)
         >>> study.summary()
     """
-    budget = Budget(generations, evaluations, target, tolerance, patience, seconds, stop=stop)
+    budget = Budget(
+        generations,
+        evaluations,
+        target,
+        tolerance,
+        patience,
+        seconds,
+        stop,
+        evaluations_per_variable,
+    )
     titled: list[tuple[str | None, Algorithm]]
     if isinstance(algorithms, Mapping):
         titled = [

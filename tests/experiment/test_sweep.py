@@ -201,3 +201,25 @@ def test_results_name_the_hypermutation_of_a_timed_problem():
         ([still, moving], "DE(hypermutation=0.1 if timed)"),
     ):
         assert evo.sweep(algorithms, tasks, generations=1).algorithms == [name, "RandomSearch"]
+
+
+def test_the_budget_follows_the_dimension(tmp_path):
+    def sweep(**budget):
+        tasks = [problems.sphere(2), problems.sphere(5)]
+        return evo.sweep(evo.RandomSearch(population_size=10), tasks, **budget)
+
+    def spent(study):
+        return [int(result.evaluations[0]) for result in study.results]
+
+    short = sweep(evaluations_per_variable=15, checkpoint=tmp_path)
+    assert spent(short) == [30, 70]
+    assert spent(sweep(evaluations_per_variable=30, evaluations=100)) == [60, 100]
+    whole = sweep(evaluations_per_variable=30).to_dataframe()
+    assert sweep(evaluations_per_variable=30, resume=short).to_dataframe().equals(whole)
+    assert sweep(evaluations_per_variable=30, checkpoint=tmp_path).to_dataframe().equals(whole)
+    with pytest.raises(evo.CheckpointError, match="60 evaluations, more than the 40"):
+        sweep(evaluations_per_variable=20, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="70 evaluations, more than evaluations=65"):
+        sweep(evaluations=65, resume=short)
+    with pytest.raises(ValueError, match=r"evaluations=8 does not cover .* on sphere\(2\)"):
+        sweep(evaluations_per_variable=4)

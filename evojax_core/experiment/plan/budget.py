@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from evojax_core.settings import check_integer
 
 # With a target as its only rule, a run gives up after this long with no valid, feasible value.
 _MAX_FAILED_GENERATIONS = 1000
+# The rules that fix the length of a run. Checkpoints store their limits in this order.
+_LENGTHS = "generations", "evaluations", "evaluations_per_variable"
+Lengths = tuple[int | None, ...]
 
 
 @dataclasses.dataclass
@@ -26,9 +30,10 @@ class Budget:
     patience: int | None = None
     seconds: float | None = None
     stop: StateFunction | None = None
+    evaluations_per_variable: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("generations", "evaluations", "patience"):
+        for name in (*_LENGTHS, "patience"):
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, check_integer(value, name, 1))
         for name, minimum in (("target", -math.inf), ("tolerance", 0), ("seconds", 0)):
@@ -37,10 +42,29 @@ class Budget:
         if all(value is None for value in vars(self).values()):
             raise ValueError(
                 "There is no stopping rule, so this would never end. Give at least one of "
-                "generations=, evaluations=, target=, tolerance=, patience=, seconds= or stop=."
+                "generations=, evaluations=, evaluations_per_variable=, target=, tolerance=, "
+                "patience=, seconds= or stop=."
             )
         if self.target is not None and self.tolerance is not None:
             raise ValueError("Give target= (a value) or tolerance= (from the optimum), not both.")
+
+    @staticmethod
+    def of(lengths: Lengths) -> "Budget":
+        """The budget with these `lengths`. The last ones may be left out."""
+        rules: dict[str, Any] = dict(zip(_LENGTHS, lengths, strict=False))
+        return Budget(**rules, seconds=math.inf)
+
+    @property
+    def lengths(self) -> Lengths:
+        return tuple(getattr(self, name) for name in _LENGTHS)
+
+    def on(self, variables: int) -> "Budget":
+        """The budget of a problem with this many variables, whose `evaluations` is the total."""
+        if self.evaluations_per_variable is None:
+            return self
+        total = self.evaluations_per_variable * variables
+        evaluations = min(total, self.evaluations or total)
+        return dataclasses.replace(self, evaluations=evaluations, evaluations_per_variable=None)
 
     @property
     def has_goal(self) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import inspect
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from evojax_core.engine.history import Metric, Recorder
 from evojax_core.engine.state import StateFunction
-from evojax_core.experiment.plan.budget import Budget
+from evojax_core.experiment.plan.budget import Budget, Lengths
 from evojax_core.settings import check_integer
 from evojax_core.settings.fields import MAX_COUNT
 
@@ -46,8 +45,8 @@ class Call:
     callback: Callable[[Any], object] | None = None
     every: int | None = None
     resume: object = None
-    # The generations and evaluations of the call that began the runs, if that was another.
-    began_with: tuple[int | None, int | None] | None = None
+    # The `Budget.lengths` of the call that began the runs, if that was another.
+    began_with: Lengths | None = None
 
     def __post_init__(self) -> None:
         self.runs = None if self.runs is None else check_integer(self.runs, "runs", 1, MAX_COUNT)
@@ -82,10 +81,7 @@ class Call:
     @property
     def first_budget(self) -> Budget:
         """The budget that default population sizes suit, which must not change when it grows."""
-        if self.began_with is None:
-            return self.budget
-        generations, evaluations = self.began_with
-        return Budget(generations, evaluations, seconds=math.inf)
+        return self.budget if self.began_with is None else Budget.of(self.began_with)
 
     @property
     def pause_interval(self) -> int | None:

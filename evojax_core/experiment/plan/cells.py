@@ -74,7 +74,8 @@ class Cell:
     def budget_too_small(self) -> ValueError:
         return ValueError(
             f"evaluations={int(self.limits.evaluations)} does not cover the first generation "
-            f"of {self.metadata.algorithm}. Raise it, or use a smaller population."
+            f"of {self.metadata.algorithm} on {self.problem.name}. Raise it, or use a smaller "
+            "population."
         )
 
     def with_output_spec(self, output_spec: OutputSpec, call: Call) -> "Cell":
@@ -191,7 +192,7 @@ def _goals(
 ) -> tuple[Limits, list[float], Any, Any]:
     """The limits; the errors and the costs whose hitting times are kept; the snapshot triggers."""
     output_spec = objective.output_spec
-    limits = call.budget.limits(problem, output_spec)
+    limits = call.budget.on(problem.space.size).limits(problem, output_spec)
     errors = [] if problem.optimum is None or output_spec.objectives > 1 else list(call.errors)
     # The milestones are the first valid evaluation, each error, and last the target.
     milestones = limits.target.reshape(1) if call.budget.has_goal else None
@@ -213,7 +214,7 @@ def _cells_on(
     user_code: UserCode,
 ) -> list[Cell]:
     objective, held_out = objectives
-    budget = call.budget
+    budget = call.budget.on(problem.space.size)
     limits, errors, milestones, triggers = _goals(problem, objective, call)
     check_independent(call.initial, problem.space, call.runs or 1)
     genomes = initial_genomes(call.initial, problem.space)
@@ -225,7 +226,7 @@ def _cells_on(
         suited = problem.suited_to(named.algorithm)
         given = named.algorithm
         if problem.host:
-            given = sized_for(call.first_budget, given, suited.space)
+            given = sized_for(call.first_budget.on(problem.space.size), given, suited.space)
         algorithm = problem.adapted(given)
         fitted = with_budget(algorithm.fitted(suited.space), budget.generations, budget.evaluations)
         settings = settings_of(given)

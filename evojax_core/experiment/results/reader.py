@@ -59,7 +59,7 @@ class Reader:
                     start=(cell.search.initial, cell.search.context),
                     target=cell.limits.target,
                     output_spec=cell.search.objective.output_spec,
-                    first_budget=(call.first_budget.generations, call.first_budget.evaluations),
+                    first_budget=call.first_budget.lengths,
                     table=snapshot,
                     rows=table.rows_of(index),
                     calls=self._calls_of(cell.key) if table.on_host else {},

@@ -160,7 +160,7 @@ class Resumption:
                 "runs=, and index the new result for the runs that you want."
             )
         for rule in ("generations", "evaluations"):
-            limit = getattr(self._call.budget, rule)
+            limit = getattr(self._call.budget.on(cell.metadata.variables), rule)
             if limit is not None and (used := np.max(getattr(result, rule))) > limit:
                 raise ValueError(
                     f"`resume` has used {used} {rule}, more than {rule}={limit}. That is the "

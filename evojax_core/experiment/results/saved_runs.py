@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from evojax_core.algorithms.base.population import OutputSpec
+from evojax_core.experiment.plan.budget import Lengths
 from evojax_core.experiment.plan.identity import Identity
 from evojax_core.experiment.results.lazy_copy import LazyCopy
 from evojax_core.experiment.results.trials import Trials
@@ -24,7 +25,7 @@ class SavedRuns:
         horizons: A digest of where the algorithm's schedules end.
         start: The `initial` and the `context` of its `Search`.
         target: The cost at which its runs were to stop.
-        first_budget: The generations and evaluations of the call that began the runs.
+        first_budget: The `Budget.lengths` of the call that began the runs.
         table: The table that holds them, in `rows`.
         calls: For a host function, each run's calls.
         keywords: Those keywords of the call that a resuming call need not repeat.
@@ -38,7 +39,7 @@ class SavedRuns:
     start: tuple[PyTree, PyTree]
     target: np.ndarray | Array
     output_spec: OutputSpec
-    first_budget: tuple[int | None, int | None]
+    first_budget: Lengths
     table: LazyCopy[TableSnapshot]
     rows: slice
     calls: Mapping[int, Trials]

@@ -57,9 +57,10 @@ class ProgressBar:
     def _fractions(self, table: RunTable) -> np.ndarray:
         stats = table.state.run.stats
         fractions = np.asarray(table.state.stop_reason != Stop.RUNNING, float)
+        budget = self._budget.on(table.cells[0].metadata.variables)
         for spent, limit in (
-            (stats.generation, self._budget.generations),
-            (stats.evaluations, self._budget.evaluations),
+            (stats.generation, budget.generations),
+            (stats.evaluations, budget.evaluations),
         ):
             if limit is not None:
                 fractions = np.maximum(fractions, np.asarray(spent) / float(limit))

@@ -88,10 +88,11 @@ class Checkpoint:
     ) -> None:
         self._folder = folder
         self._cells = cells
+        self._budget = call.budget
         self.log = log
         self._index = FileIndex(folder)
         self._call: Document = call.described() | {"versions": _versions()}
-        self._call["first_budget"] = [call.first_budget.generations, call.first_budget.evaluations]
+        self._call["first_budget"] = call.first_budget.lengths
         # What the folder holds: its latest call, and each cell's description and runs.
         self._stored_call: Document = {}
         self._stored: dict[str, Description] = {}
@@ -233,7 +234,7 @@ class Checkpoint:
                 key = digest(content, str(self._index.serial))
             else:
                 description.self_modified = stored[key].self_modified
-                self._refuse_smaller_budget(key)
+                self._refuse_smaller_budget(key, cell)
             self._keys[cell.key] = key
             self._descriptions[key] = description
         self._call["order"] = list(self._descriptions)
@@ -250,12 +251,13 @@ class Checkpoint:
                 stacklevel=8,
             )
 
-    def _refuse_smaller_budget(self, key: str) -> None:
+    def _refuse_smaller_budget(self, key: str, cell: Cell) -> None:
+        budget = self._budget.on(cell.metadata.variables)
         runs = self._call["runs"] or 1
         for cell_runs in self._runs.get(key, ()):
             for rule in ("generations", "evaluations"):
                 used = int(cell_runs.result(rule)[cell_runs.runs < runs].max(initial=0))
-                limit = self._call["budget"][rule]
+                limit = getattr(budget, rule)
                 if limit is not None and used > limit:
                     raise CheckpointError(
                         f"{self._folder} holds runs that have used {used} {rule}, more than the "
@@ -279,7 +281,7 @@ class Checkpoint:
             )
         rows = index * table.runs + cell_runs.runs[mask]
         table.restore(rows, block["stage"], dict(enumerate(state)))
-        if cell_runs.budget | {"seconds": None} != self._call["budget"] | {"seconds": None}:
+        if _repeatable_rules(cell_runs.budget) != _repeatable_rules(self._call["budget"]):
             table.reopen(rows)
         stored_code = self._stored[cell_runs.key].code
         code = self._descriptions[cell_runs.key].code
@@ -335,6 +337,11 @@ class Checkpoint:
 def _facts(cell: Cell) -> Document:
     """The metadata after a JSON round trip, so that it compares equal to its stored copy."""
     return json.loads(json.dumps(vars(cell.metadata)))
+
+
+def _repeatable_rules(budget: Document) -> Document:
+    """The stopping rules that are on, and that end a run at the same place each time."""
+    return {rule: n for rule, n in budget.items() if rule != "seconds" and n is not None}
 
 
 def _versions() -> dict[str, str]:

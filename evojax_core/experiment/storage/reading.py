@@ -71,8 +71,7 @@ def with_first_budget(call: Call, folder: Path) -> Call:
         # Opening the checkpoint reports a file that cannot be read.
         with contextlib.suppress(*files.CORRUPTION_ERRORS):
             if (document := files.read(path)) is not None:
-                generations, evaluations = document["call"]["first_budget"]
-                return dataclasses.replace(call, began_with=(generations, evaluations))
+                return dataclasses.replace(call, began_with=tuple(document["call"]["first_budget"]))
     return call
 
 
