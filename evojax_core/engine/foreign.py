@@ -11,6 +11,15 @@ import numpy as np
 from evojax_core.engine.scores import Score
 from evojax_core.spaces import Bits, Integer, Mixed, Real, Space
 
+# BBOB's function groups, by the number of the last function in each.
+_BBOB_GROUPS = {
+    5: "separable",
+    9: "moderate",
+    14: "ill-conditioned",
+    19: "multimodal",
+    24: "weakly structured",
+}
+
 
 class ForeignProblem(Protocol):
     """A problem of `ioh` or `cocoex`."""
@@ -26,6 +35,11 @@ class Facts(NamedTuple):
     maximize: bool | list[bool]
     optimum: float | None
     labels: dict[str, str | int | float]
+
+
+def bbob_group(function: int) -> str:
+    """The name of the group of a BBOB function, from 1 to 24."""
+    return next(name for last, name in _BBOB_GROUPS.items() if function <= last)
 
 
 def package_of(value: object) -> str | None:

@@ -83,6 +83,12 @@ def count_ones(words: UInt32[Array, "*batch words"]) -> Int[Array, "*batch"]:
     return lax.population_count(words).astype(jnp.int32).sum(axis=-1, dtype=jnp.int32)
 
 
+def count_leading_ones(words: UInt32[Array, " words"]) -> Array:
+    trailing = lax.population_count(words & ~(words + 1)).astype(jnp.int32)
+    ends = WORD * jnp.arange(len(words), dtype=jnp.int32) + trailing
+    return jnp.where(trailing < WORD, ends, WORD * len(words)).min()
+
+
 def coin_flips(key: PRNGKeyArray, shape: Shape, rate: ArrayLike | None = None) -> Array:
     """Booleans that are true with probability `rate`. A fair coin, the default, costs one bit."""
     size = math.prod(shape)

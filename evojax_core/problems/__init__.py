@@ -1,6 +1,6 @@
 """Ready-made problems, built from the same public parts as your own."""
 
-from evojax_core.problems.bbob import bbob
+from evojax_core.problems.bbob import bbob, bbob_mixint
 from evojax_core.problems.binary import knapsack, leading_ones, onemax, parabola, trap
 from evojax_core.problems.changing import drifting, moving_peaks, shifting
 from evojax_core.problems.constrained import cec2006
@@ -13,26 +13,31 @@ from evojax_core.problems.continuous import (
     rosenbrock,
     sphere,
 )
+from evojax_core.problems.engineering import engineering
 from evojax_core.problems.neural.control import rollout
 from evojax_core.problems.neural.environments import brax, gymnasium, gymnax
 from evojax_core.problems.neural.selection import architecture_search, feature_selection
 from evojax_core.problems.neural.supervised import supervised
 from evojax_core.problems.objectives import arm, dtlz, zdt
+from evojax_core.problems.pbo import pbo
 from evojax_core.problems.planning import job_shop, timetable, vehicle_routing
 from evojax_core.problems.regression import nguyen, symbolic_regression
 from evojax_core.problems.steel import steelworks
 from evojax_core.problems.tours import plot_tour, tsp, tsplib, tsplib_tour
+from evojax_core.problems.wfg import wfg
 
 __all__ = [
     "ackley",
     "architecture_search",
     "arm",
     "bbob",
+    "bbob_mixint",
     "brax",
     "cec2006",
     "drifting",
     "dtlz",
     "ellipsoid",
+    "engineering",
     "feature_selection",
     "griewank",
     "gymnasium",
@@ -45,6 +50,7 @@ __all__ = [
     "nguyen",
     "onemax",
     "parabola",
+    "pbo",
     "plot_tour",
     "rastrigin",
     "rollout",
@@ -60,5 +66,6 @@ __all__ = [
     "tsplib",
     "tsplib_tour",
     "vehicle_routing",
+    "wfg",
     "zdt",
 ]

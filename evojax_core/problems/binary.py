@@ -2,12 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, UInt32
+from jaxtyping import Array, Bool
 from numpy.typing import ArrayLike
 
 from evojax_core.engine.problem import Problem
-from evojax_core.kernels.bits import WORD, count_ones
+from evojax_core.kernels.bits import count_leading_ones, count_ones
 from evojax_core.settings import check_integer
 from evojax_core.spaces import BinaryCoded, Bits, Integer
 
@@ -44,7 +43,7 @@ def leading_ones(n: int) -> Problem:
         evo.problems.leading_ones(4).evaluate([1, 1, 0, 1])  # 2
     """
     name = f"leading_ones({n})"
-    return Problem(_leading_ones, Bits(n), maximize=True, optimum=n, encoded=True, name=name)
+    return Problem(count_leading_ones, Bits(n), maximize=True, optimum=n, encoded=True, name=name)
 
 
 def trap(n: int, block: int = 5) -> Problem:
@@ -128,12 +127,6 @@ def parabola() -> Problem:
     """
     space = BinaryCoded(Integer(0, 15), bits=4)
     return Problem(lambda x: 15 * x - x * x, space, maximize=True, optimum=56, name="parabola")
-
-
-def _leading_ones(words: UInt32[Array, " words"]) -> Array:
-    trailing = lax.population_count(words & ~(words + 1)).astype(jnp.int32)
-    ends = WORD * jnp.arange(len(words), dtype=jnp.int32) + trailing
-    return jnp.where(trailing < WORD, ends, WORD * len(words)).min()
 
 
 def _trap(bits: Bool[Array, " bits"], block: int) -> Array:

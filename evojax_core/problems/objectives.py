@@ -3,24 +3,26 @@
 import functools
 import itertools
 import math
-import operator
-from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, DTypeLike
 
-from evojax_core.analysis.fronts import reference_point
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
 from evojax_core.kernels.elementary import cos_2pi, sin_2pi
-from evojax_core.kernels.lattices import simplex_lattice
-from evojax_core.settings import Number, check_integer
+from evojax_core.problems.front_shapes import (
+    FRONT_POINTS,
+    MAX_OBJECTIVES,
+    directions,
+    non_dominated_positions,
+    products,
+    with_front,
+)
+from evojax_core.settings import check_integer
 from evojax_core.settings.fields import MAX_COUNT
 from evojax_core.spaces import Real
 
-_FRONT_POINTS = 500
-_MAX_OBJECTIVES = 100
 # Up to this many joints, a product with a triangular matrix is faster than `cumsum`.
 _MAX_MATMUL_JOINTS = 256
 # The minimum of ZDT6's first objective.
@@ -53,7 +55,7 @@ def zdt(function: int, n: int | None = None, dtype: DTypeLike | None = None) -> 
         is_first = np.arange(n) == 0
         space = Real(np.where(is_first, 0, -5), np.where(is_first, 1, 5), dtype=dtype)
     fn = functools.partial(_zdt, function)
-    return _with_front(fn, space, _zdt_front(function), f"zdt{function}({n})")
+    return with_front(fn, space, _zdt_front(function), f"zdt{function}({n})")
 
 
 def dtlz(
@@ -81,14 +83,14 @@ def dtlz(
     """
     if function not in range(1, 8):
         raise ValueError(f"dtlz has the functions 1 to 7, not {function!r}.")
-    m = check_integer(objectives, "objectives", 2, _MAX_OBJECTIVES)
+    m = check_integer(objectives, "objectives", 2, MAX_OBJECTIVES)
     n = check_integer(m + {1: 4, 7: 19}.get(function, 9) if n is None else n, "n", m, MAX_COUNT)
     fn = functools.partial(_dtlz, function, m)
     name = f"dtlz{function}({n}, {m})"
     space = Real(0, 1, n, dtype=dtype)
     if function in (5, 6) and m > 3:
         return Problem(fn, space, maximize=[False] * m, name=name)
-    return _with_front(fn, space, _dtlz_front(function, m), name)
+    return with_front(fn, space, _dtlz_front(function, m), name)
 
 
 def arm(joints: int = 8, dtype: DTypeLike | None = None) -> Problem:
@@ -109,14 +111,6 @@ def arm(joints: int = 8, dtype: DTypeLike | None = None) -> Problem:
     """
     space = Real(0, 1, check_integer(joints, "joints", 1, MAX_COUNT), dtype=dtype)
     return Problem(_arm, space, maximize=True, optimum=1, name=f"arm({joints})")
-
-
-def _with_front(
-    fn: Callable[[Array], list[Array]], space: Real, front: np.ndarray, name: str
-) -> Problem:
-    reference = reference_point(front)
-    directions = [False] * front.shape[1]
-    return Problem(fn, space, maximize=directions, front=front, reference=reference, name=name)
 
 
 def _zdt(function: int, x: Array) -> list[Array]:
@@ -144,19 +138,13 @@ def _dtlz(function: int, m: int, x: Array) -> list[Array]:
     else:
         distance = (x[m - 1 :] ** 0.1).sum() if function == 6 else (rest * rest).sum()
     if function == 1:
-        return _products((1 + distance) / 2, positions, 1 - positions)
+        return products((1 + distance) / 2, positions, 1 - positions)
     if function == 4:
         positions = positions**100
     elif function in (5, 6):
         squeezed = (1 + 2 * distance * positions) / (2 + 2 * distance)
         positions = jnp.where(np.arange(m - 1) > 0, squeezed, positions)
-    return _products(1 + distance, sin_2pi((1 - positions) / 4), sin_2pi(positions / 4))
-
-
-def _products(radius: Number, factors: Number, cofactors: Number) -> list[Number]:
-    """DTLZ's objectives: radius × factors₁ ⋯ factorsₖ × cofactorsₖ₊₁, for k falling to 0."""
-    lengths = list(itertools.accumulate(factors, operator.mul, initial=radius))
-    return [lengths[-1], *(lengths[k] * cofactors[k] for k in reversed(range(len(cofactors))))]
+    return products(1 + distance, sin_2pi((1 - positions) / 4), sin_2pi(positions / 4))
 
 
 def _zdt_front(function: int) -> np.ndarray:
@@ -164,20 +152,10 @@ def _zdt_front(function: int) -> np.ndarray:
         ripple = first * np.sin(10 * math.pi * first) if function == 3 else 0
         return 1 - (first**2 if function in (2, 6) else np.sqrt(first)) - ripple
 
-    first = np.linspace(_ZDT6_MIN_F1 if function == 6 else 0, 1, _FRONT_POINTS)
+    first = np.linspace(_ZDT6_MIN_F1 if function == 6 else 0, 1, FRONT_POINTS)
     if function == 3:
-        first = _non_dominated_positions(second, _FRONT_POINTS)
+        first = non_dominated_positions(second, FRONT_POINTS)
     return np.column_stack([first, second(first)])
-
-
-def _non_dominated_positions(curve: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:
-    """Evenly spread x in [0, 1] at which `curve` is lower than at every smaller x."""
-    positions = np.linspace(0, 1, 2**16)
-    heights = curve(positions)
-    is_lowest = heights == np.minimum.accumulate(heights)
-    # The grid point at either end of an interval may lie just outside it.
-    is_inside = is_lowest & np.append(is_lowest[1:], False) & np.append(True, is_lowest[:-1])
-    return positions[is_inside][np.linspace(0, is_inside.sum() - 1, count).astype(int)]
 
 
 def _dtlz7_front(m: int) -> np.ndarray:
@@ -186,9 +164,9 @@ def _dtlz7_front(m: int) -> np.ndarray:
     def term(positions: np.ndarray) -> np.ndarray:
         return -positions * (1 + np.sin(3 * math.pi * positions))
 
-    count = 2 * _FRONT_POINTS
+    count = 2 * FRONT_POINTS
     side = round(count ** (1 / (m - 1)))
-    axis = _non_dominated_positions(term, side if side >= 4 else count)
+    axis = non_dominated_positions(term, side if side >= 4 else count)
     if side >= 4:
         positions = np.array(list(itertools.product(axis, repeat=m - 1)))
     else:
@@ -202,11 +180,10 @@ def _dtlz_front(function: int, m: int) -> np.ndarray:
     if function == 7:
         return _dtlz7_front(m)
     if function in (5, 6):
-        angles = np.full((m - 1, _FRONT_POINTS), math.pi / 4)
-        angles[0] = np.linspace(0, math.pi / 2, _FRONT_POINTS)
-        return np.column_stack(_products(1, np.cos(angles), np.sin(angles)))
-    divisions = next(d for d in itertools.count(1) if math.comb(d + m - 1, m - 1) >= _FRONT_POINTS)
-    points = simplex_lattice(m, divisions)
+        angles = np.full((m - 1, FRONT_POINTS), math.pi / 4)
+        angles[0] = np.linspace(0, math.pi / 2, FRONT_POINTS)
+        return np.column_stack(products(1, np.cos(angles), np.sin(angles)))
+    points = directions(m)
     return points / (2 if function == 1 else np.linalg.norm(points, axis=1, keepdims=True))
 
 

@@ -1,16 +1,32 @@
-"""COCO's 24 noiseless BBOB functions, with its own instances."""
+"""COCO's 24 noiseless BBOB functions, with its own instances, and their mixed-integer forms."""
 
-from jaxtyping import DTypeLike
+import functools
+from collections.abc import Callable
 
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, DTypeLike
+
+from evojax_core.engine.foreign import bbob_group
 from evojax_core.engine.problem import Problem
 from evojax_core.problems.bbob.instances import error_function, optimal_value
 from evojax_core.settings import check_integer
-from evojax_core.spaces import Real
+from evojax_core.spaces import Integer, Mixed, Real
 
 # Building an instance takes O(dimension³) time.
 _MAX_DIMENSION = 2000
 # Beyond this, seeds leave the range of COCO's generator.
 _MAX_INSTANCE = 200_000
+# From 50 variables on, COCO builds bbob-mixint on the functions of its large-scale suite.
+_MAX_MIXINT_DIMENSION = 45
+# bbob-mixint multiplies each function by 10 to this power, so that targets are alike in difficulty.
+_MIXINT_EXPONENTS = (
+    *(0, -3, -1, -1, 0),
+    *(-2, 0, -2, -2),
+    *(-3, -2, -4, -1, 0),
+    *(-1, 0, 1, 0, 1),
+    *(-1, 0, 0, 1, -1),
+)
 
 
 def bbob(
@@ -41,7 +57,6 @@ def bbob(
     function = check_integer(function, "bbob's function", 1, 24)
     dimension = check_integer(dimension, "bbob's dimension", 2, _MAX_DIMENSION)
     instance = check_integer(instance, "bbob's instance", 1, _MAX_INSTANCE)
-    labels = {"function": function, "dimension": dimension, "instance": instance}
     error, solution, *data = error_function(function, dimension, instance)
     optimum = optimal_value(function, instance)
     space = Real(-5, 5, dimension, dtype=dtype)
@@ -54,5 +69,86 @@ def bbob(
         offset=optimum,
         x64=space.x64,
         name=f"bbob_f{function:03}_i{instance:02}_d{dimension:02}",
-        labels={"family": f"f{function} in {dimension}-D", "suite": "bbob", **labels},
+        labels=_labels("bbob", f"f{function}", function, dimension, instance),
     )
+
+
+def bbob_mixint(
+    function: int, dimension: int, instance: int = 1, *, dtype: DTypeLike = "float64"
+) -> Problem:
+    """A function of COCO's bbob-mixint suite: BBOB with four fifths of its variables integers.
+
+    A solution is a dict. Its "integers" start at 0, and a quarter each take 2, 4, 8 and 16 values.
+    Its "reals" lie in [-5, 5]. As with `bbob`, the search sees the error f - f_opt.
+
+    Args:
+        function: The function's number, from 1 to 24.
+        dimension: The number of variables: a multiple of 5, up to 45.
+        instance: The instance's number, which seeds its shift and rotations.
+        dtype: The dtype of the real variables, as for `evo.Real`.
+
+    Returns:
+        A problem to minimise. Studies pool the instances of one function and dimension.
+
+    Example:
+        problem = evo.problems.bbob_mixint(1, dimension=5)
+        problem.evaluate({"integers": [0, 3, 7, 15], "reals": [0.5]})
+
+    References:
+        Tušar, Brockhoff and Hansen (2019), "Mixed-Integer Benchmark Problems for Single- and
+        Bi-Objective Optimization".
+    """
+    function = check_integer(function, "bbob_mixint's function", 1, 24)
+    dimension = check_integer(dimension, "bbob_mixint's dimension", 5, _MAX_MIXINT_DIMENSION)
+    instance = check_integer(instance, "bbob_mixint's instance", 1, _MAX_INSTANCE)
+    if dimension % 5:
+        raise ValueError(f"bbob_mixint's dimension must be a multiple of 5, not {dimension}.")
+    error, x_opt, *data = error_function(function, dimension, instance)
+    levels = np.repeat([2, 4, 8, 16], dimension // 5)
+    # A variable's levels divide (-4, 4) evenly, and are then shifted so that one is at x_opt.
+    spacing = 8 / (levels + 1)
+    # COCO adds 1e-7 so that rounding errors cannot decide a tie.
+    nearest = np.floor((x_opt[: len(levels)] + 4) / spacing - 0.5 + 1e-7)
+    best_levels = np.clip(nearest, 0, levels - 1)
+    scale = 10.0 ** _MIXINT_EXPONENTS[function - 1]
+    optimum = scale * optimal_value(function, instance)
+    reals = Real(-5, 5, dimension // 5, dtype=dtype)
+    arrays = scale, spacing, best_levels, x_opt, *data
+    return Problem(
+        functools.partial(_mixed_integer_error, error),
+        Mixed(integers=Integer(0, levels - 1), reals=reals),
+        args=tuple(np.asarray(array, reals.step_dtype) for array in arrays),
+        optimum=optimum,
+        optimal_solution={"integers": best_levels.astype(int), "reals": x_opt[len(levels) :]},
+        offset=optimum,
+        x64=reals.x64,
+        name=f"bbob-mixint_f{function:03}_i{instance:02}_d{dimension:02}",
+        labels=_labels("bbob-mixint", f"mixint f{function}", function, dimension, instance),
+    )
+
+
+def _labels(
+    suite: str, title: str, function: int, dimension: int, instance: int
+) -> dict[str, str | int]:
+    return {
+        "family": f"{title} in {dimension}-D",
+        "suite": suite,
+        "function": function,
+        "dimension": dimension,
+        "instance": instance,
+        "group": bbob_group(function),
+    }
+
+
+def _mixed_integer_error(
+    error: Callable[..., Array],
+    solution: dict[str, Array],
+    scale: Array,
+    spacing: Array,
+    best_levels: Array,
+    x_opt: Array,
+    *data: Array,
+) -> Array:
+    steps = solution["integers"].astype(x_opt.dtype) - best_levels
+    x = jnp.concatenate([x_opt[: len(steps)] + spacing * steps, solution["reals"]])
+    return scale * error(x, x_opt, *data)

@@ -5,28 +5,36 @@ They come from Park and Miller's minimal standard generator behind a Bays-Durham
 
 import numpy as np
 
-_MODULUS = 2**31 - 1
-_MULTIPLIER = 16807
+MODULUS = 2**31 - 1
+MULTIPLIER = 16807
 _TABLE_SIZE = 32
 _WARM_UP = 8
+# What the first table's entries are for a seed of 1.
+_POWERS = [pow(MULTIPLIER, _WARM_UP + step, MODULUS) for step in range(_TABLE_SIZE, 0, -1)]
+
+
+def warmed_up(seed: int) -> list[int]:
+    """The first shuffle table. Its first entry is the generator's latest state."""
+    return [seed * power % MODULUS for power in _POWERS]
+
+
+def table_slot(output: int) -> int:
+    """The entry of the shuffle table that follows an output."""
+    return output // (MODULUS // _TABLE_SIZE + 2)
 
 
 def uniform(count: int, seed: int) -> np.ndarray:
     """`count` numbers in (0, 1), equal to COCO's for this seed."""
-    state = seed
-    stream = []
-    for _ in range(_WARM_UP + _TABLE_SIZE + count):
-        state = state * _MULTIPLIER % _MODULUS
-        stream.append(state)
-    table = stream[_WARM_UP : _WARM_UP + _TABLE_SIZE][::-1]
-    output = table[0]
+    table = warmed_up(seed)
+    state = output = table[0]
     outputs = []
-    for draw in stream[_WARM_UP + _TABLE_SIZE :]:
-        slot = output // (_MODULUS // _TABLE_SIZE + 2)
+    for _ in range(count):
+        state = state * MULTIPLIER % MODULUS
+        slot = table_slot(output)
         output = table[slot]
-        table[slot] = draw
+        table[slot] = state
         outputs.append(output)
-    return np.array(outputs) / _MODULUS
+    return np.array(outputs) / MODULUS
 
 
 def normal(count: int, seed: int) -> np.ndarray:
