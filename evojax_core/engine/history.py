@@ -72,6 +72,8 @@ class Recorder(NamedTuple):
             record["violation"] = jnp.where(is_valid(best.costs), best.details.violation, jnp.nan)
         if algorithm.niches(run.algorithm_state) is not None:
             record["coverage"] = is_feasible(population.costs).mean(dtype=jnp.float32)
+        if (validation := search.objective.validation) and run.validated:
+            record["validation"] = validation.value(run.validated.latest_cost)
         own = {
             name: apply_metric(name, f, search.objective, population) for name, f in self.metrics
         }

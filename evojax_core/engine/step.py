@@ -16,6 +16,7 @@ from evojax_core.engine.baseline import Baseline
 from evojax_core.engine.initial import RunStarts
 from evojax_core.engine.objective import EvalContext, Objective, batch_size
 from evojax_core.engine.tracking import RunStats
+from evojax_core.engine.validation import Validated
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import is_feasible, is_valid
 from evojax_core.kernels.random.threefry import as_key
@@ -42,6 +43,8 @@ class RunState:
         context: The space's running state, if it has one. See `Space.context`.
         best_context: The context in which the best solution was evaluated.
         baseline: On a noisy problem with a starting solution, the comparison with that solution.
+        validated: With a validation function, the best solution by it.
+        position: `(2,)`. With `batches`, the loader's `Position` after the latest generation.
     """
 
     key: UInt32[Array, "2"]
@@ -51,6 +54,8 @@ class RunState:
     context: PyTree = None
     best_context: PyTree = None
     baseline: Baseline | None = None
+    validated: Validated | None = None
+    position: UInt32[Array, "2"] | None = None
 
     def population(self, algorithm: Algorithm) -> Population:
         """The algorithm's population, or else its latest candidates."""
@@ -100,7 +105,9 @@ class Search:
         algorithm = self.scheduled(stats)
         algorithm_state = algorithm.init(space, seeds, random.split(as_key(key), 1)[0])
         fields = algorithm_state, None, context, context, baseline
-        run = RunState(key, stats, *jax.tree.map(jnp.asarray, fields))
+        position = None if objective.window is None else jnp.zeros(2, jnp.uint32)
+        run = RunState(key, stats, *jax.tree.map(jnp.asarray, fields), position=position)
+        run = self._validated(run)
         if algorithm.population(run.algorithm_state) is not None:
             return run
         candidates, _ = self._ask_shapes(run)
@@ -134,9 +141,11 @@ class Search:
         if context is not None and scored.details is not None:
             context = objective.space.gathered(context, scored.details.aux, is_valid(scored.costs))
         latest = None if run.latest is None else scored
-        new = RunState(run.key, stats, state, latest, context, context, run.baseline)
+        new = RunState(run.key, stats, state, latest, context, context, run.baseline, run.validated)
+        if objective.window is not None:
+            new = replace(new, position=objective.window.position_after(eval_context.generation))
         if objective.noise:
-            new = self._confirm(algorithm, new, eval_context)
+            new = self._confirm(self._recommended(algorithm, run, new), new, eval_context)
         if objective.changes:
             # Keep the previous best if the new one failed or, under noise, lost feasibility.
             is_usable = is_valid(new.stats.best.costs)
@@ -145,7 +154,7 @@ class Search:
             previous = run.stats.best, run.best_context
             best, best_context = select(is_usable, (new.stats.best, new.best_context), previous)
             new = replace(new, stats=replace(new.stats, best=best), best_context=best_context)
-        return replace(new, stats=new.stats.end_generation())
+        return self._validated(replace(new, stats=new.stats.end_generation()))
 
     def max_evaluations(self, run: RunState) -> Int[Array, ""]:
         """The most evaluations that the next generation can use."""
@@ -292,21 +301,43 @@ class Search:
         pending = populations.map_populations(reevaluate, pending)
         return pending, stats
 
-    def _confirm(self, algorithm: Algorithm, run: RunState, eval_context: EvalContext) -> RunState:
+    def _validated(self, run: RunState) -> RunState:
+        if (validation := self.objective.validation) is None:
+            return run
+        inputs = self.objective.space, run.key, run.stats, run.best_context
+        return replace(run, validated=validation.if_due(run.validated, *inputs))
+
+    def _recommended(self, algorithm: Algorithm, before: RunState, after: RunState) -> Genomes:
+        """The distribution's mean, or else the generation's best candidate.
+
+        With `batches` it is the previous generation's, for which this generation's batch is fresh.
+        """
+        space = self.objective.space
+        run = after if self.objective.window is None else before
+        best = after.stats.best.genomes
+        # The mean has had no local search, and under constraints it may be infeasible.
+        if algorithm.traits.learning:
+            return best
+        is_constrained = self.objective.output_spec.is_constrained
+        mean = None if is_constrained else algorithm.mean(space, run.algorithm_state)
+        if mean is not None:
+            return space.repair(mean)
+        if run is after or (members := run.population(algorithm)).genomes is None:
+            return best
+        earlier = take(members.best(1), 0)
+        return select(is_valid(earlier.costs), earlier.genomes, best)
+
+    def _confirm(self, genome: Genomes, run: RunState, eval_context: EvalContext) -> RunState:
         """Under noise, evaluate the recommended solution with a fresh key and make it the best.
 
-        The lowest cost in a noisy batch is biased low, so it is never reported. The recommended
-        solution is the distribution's mean, or else the generation's best candidate. If there is
+        The lowest cost in a noisy batch is biased low, so it is never reported. If there is
         a baseline, that is reported instead until the search has beaten it.
         """
         space = self.objective.space
         stats = run.stats
         baseline = run.baseline
         context = run.context
-        # The mean has had no local search, and under constraints it may be infeasible.
-        can_use_mean = not (algorithm.traits.learning or self.objective.output_spec.is_constrained)
-        mean = algorithm.mean(space, run.algorithm_state) if can_use_mean else None
-        rows = [(stats.best.genomes if mean is None else space.repair(mean), context)]
+        rows = [(genome, context)]
         if baseline is not None:
             _, _, first_context = self._start(run.key)
             start = space.baseline if baseline.genome is None else baseline.genome

@@ -24,6 +24,7 @@ from evojax_core.experiment.results.members import Members, as_is, index_arrays
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.solution_sets import Archive, Front
 from evojax_core.experiment.results.trials import trials_frame
+from evojax_core.experiment.results.validation import with_validated_best
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.kernels.costs import is_feasible, is_valid, worst
 from evojax_core.kernels.counting import Count
@@ -54,6 +55,7 @@ def read_rows(
     run, records, mean, stop_reason = jax.tree.map(lambda column: column[rows], state)
     space = cell.problem.space
     population = run.population(cell.search.algorithm)
+    run, validation = with_validated_best(cell, run)
     stats = _with_partial_stats(run.stats, table, rows)
     records = records.view(table.layout.record_type)[..., 0]
 
@@ -75,6 +77,7 @@ def read_rows(
             "niches": cell.search.algorithm.niches(run.algorithm_state),
             "snapshots": None if stats.snapshots is None else stats.snapshots.costs,
             "held_out": held_out_values(cell, run) if has_held_out else None,
+            "validation": validation,
         }
         return {
             "best_solution": decode(stats.best.genomes, run.best_context),
@@ -228,6 +231,7 @@ class _ResultBuilder:
             self.violations(evaluation),
             evaluation.details and evaluation.details.aux,
             _nan_unless(self.has_valid_best, self.rows.get("held_out")),
+            self.rows.get("validation", {}).get("best"),
         )
         return result.Best(self.deliver(solution), *self.squeeze(fields))
 
@@ -255,6 +259,10 @@ class _ResultBuilder:
         generations, records = align_records(
             value_of(self.rows["history"]), self.rows["generations"]
         )
+        if "validation" in self.rows:
+            is_last = generations >= self.rows["generations"][:, None]
+            latest = self.rows["validation"]["latest"][:, None]
+            records["validation"] = np.where(is_last, latest, records["validation"])
         has_begun = self.has_begun[:, None]
         has_feasible = has_begun & (records.get("violation", 0) == 0)
         fields = (
