@@ -82,7 +82,8 @@ def run(
             If both are given, the smaller holds.
         target: Stop at a value this good or better.
         tolerance: Stop within this distance of the problem's optimum.
-        patience: Stop after this many generations without a better value.
+        patience: Stop after this many generations without a better value, or without a better
+            validation score if the problem has one.
         seconds: Wall time for the whole call, shared evenly among runs. Compiling is not counted.
         stop: A JAX function of one run's `State`. That run stops once it returns True.
         runs: The number of independent runs. If given, the result has a leading axis of runs.
@@ -98,7 +99,8 @@ def run(
         callback: A Python function of the result so far, called when all runs have done another
             `every` generations or have stopped. Returning True stops all runs. If it raises an
             error, the error's `result` holds the work so far.
-        every: The generations between callbacks; by default 1.
+        every: The generations between callbacks, by default 1, and between a problem's
+            validations, by default 10.
         checkpoint: A folder to store the work in. The same call then resumes it, and one with
             more runs or a larger budget computes only what is new.
         accept_changes: Resume a checkpoint although your code or data has changed. Give the token

@@ -54,12 +54,12 @@ def _leaf_indices(layout: StateLayout) -> dict[str, int]:
         "snapshots": stats.snapshots,
         "algorithm": run.algorithm_state,
         "candidates": run.latest,
-        "context": run.context,
-        "best_context": run.best_context,
-        "baseline": run.baseline,
         "mean": state.mean,
         "stop_code": state.stop_reason,
     }
+    # The run's other fields are stored under their own names.
+    renamed = "stats", "algorithm_state", "latest"
+    tree |= {name: part for name, part in vars(run).items() if name not in renamed}
     indices = dict(named_leaves(tree))
     if len(indices) != len(layout.leaves) - 1:
         raise TypeError("A checkpoint needs every array of a state to have a path of its own.")
