@@ -36,6 +36,7 @@ from evojax_core.engine.state import State
 from evojax_core.experiment.api import load, run, sweep
 from evojax_core.experiment.ask_tell import AskTell
 from evojax_core.experiment.grid import grid
+from evojax_core.experiment.plan.external import External
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.study import Study
 from evojax_core.experiment.storage import CheckpointError
@@ -91,6 +92,7 @@ __all__ = [
     "ClonalSelection",
     "Details",
     "EpsilonLevel",
+    "External",
     "Integer",
     "Islands",
     "Lamarckian",

@@ -19,6 +19,7 @@ from evojax_core.experiment.execute import execute
 from evojax_core.experiment.grid import flattened
 from evojax_core.experiment.plan.budget import Budget
 from evojax_core.experiment.plan.call import Call, Folder
+from evojax_core.experiment.plan.external import External, as_algorithm
 from evojax_core.experiment.plan.seeds import Seed, integer_seed
 from evojax_core.experiment.results.readout import make_result
 from evojax_core.experiment.results.result import Result
@@ -27,6 +28,7 @@ from evojax_core.experiment.results.starts import runs_of
 from evojax_core.experiment.results.study import Study
 from evojax_core.experiment.storage.reading import read_all
 
+_Algorithms = Algorithm | External | Iterable[Algorithm | External]
 _MAX_CELLS = 1_000_000
 # COCO's 51 targets: five a decade, from 100 down to 1e-8.
 DEFAULT_ERRORS = tuple(float(f"{10 ** (exponent / 5):.15g}") for exponent in range(10, -41, -1))
@@ -42,7 +44,7 @@ _SWEEP_HISTORY = _Default(65)
 
 
 def run(
-    algorithm: Algorithm,
+    algorithm: Algorithm | External,
     problem: Problem | ForeignProblem,
     *,
     generations: int | None = None,
@@ -74,7 +76,7 @@ def run(
     Ctrl-C returns the result so far, with the stop reason "interrupted".
 
     Args:
-        algorithm: An algorithm, such as `evo.CMAES()`.
+        algorithm: An algorithm, such as `evo.CMAES()`, or an `External`.
         problem: A `Problem`, or a problem of `ioh` or `cocoex`.
         generations: The maximum number of generations. The first population is generation 1.
         evaluations: The evaluation budget. A generation that would exceed it is not run.
@@ -107,7 +109,8 @@ def run(
             from the `CheckpointError`, which accepts that one change; or names from its message,
             such as a global variable's, which are then never compared.
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
-        executor: A `concurrent.futures` executor on which a host function is called.
+        executor: A `concurrent.futures` executor on which a host function is called, and on
+            which an `External` does whole runs.
         backend: "xla"; or "fused", which runs all generations in one GPU kernel, with a thread
             block per run. "auto" chooses, and `result.backend` says which ran.
 
@@ -118,6 +121,7 @@ def run(
         >>> problem = evo.Problem(lambda x: (x**2).sum(), evo.Real(-5, 5, shape=10))
         >>> evo.run(evo.GA(), problem, generations=200, runs=100).best.value
     """
+    algorithm = as_algorithm(algorithm)
     problem = as_problem(problem)
     check_types(algorithm, problem)
     budget = Budget(
@@ -142,7 +146,7 @@ def run(
 
 
 def sweep(
-    algorithms: Algorithm | Iterable[Algorithm] | Mapping[str, Algorithm | Iterable[Algorithm]],
+    algorithms: _Algorithms | Mapping[str, _Algorithms],
     problems: Problem | ForeignProblem | Iterable[Problem | ForeignProblem],
     *,
     generations: int | None = None,
@@ -207,10 +211,12 @@ def sweep(
     titled: list[tuple[str | None, Algorithm]]
     if isinstance(algorithms, Mapping):
         titled = [
-            (str(title), item) for title, items in algorithms.items() for item in flattened(items)
+            (str(title), as_algorithm(item))
+            for title, items in algorithms.items()
+            for item in flattened(items)
         ]
     else:
-        titled = [(None, item) for item in flattened(algorithms)]
+        titled = [(None, as_algorithm(item)) for item in flattened(algorithms)]
     problems = [problem for item in flattened(problems) for problem in as_problems(item)]
     if not titled or not problems:
         raise ValueError("A sweep needs at least one algorithm and one problem.")

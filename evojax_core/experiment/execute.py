@@ -17,6 +17,7 @@ from evojax_core.experiment.blackbox.driver import HostDriver
 from evojax_core.experiment.distributed.cluster import connect
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell, make_cells
+from evojax_core.experiment.plan.external import ExternalAlgorithm
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results.reader import Reader
 from evojax_core.experiment.results.readout import Rows
@@ -53,7 +54,7 @@ def execute(
     """Run each algorithm, which comes with its title, on each problem."""
     processes = connect()
     with without_mesh(), processes.reporting_errors(), contextlib.ExitStack() as cleanup:
-        _check_host_functions(problems, call, processes)
+        _check_host_functions(algorithms, problems, call, processes)
         if call.folder is not None and any(problem.host for problem in problems):
             call = with_first_budget(call, call.folder)
         resumption = Resumption(_cells(algorithms, problems, call), call)
@@ -75,9 +76,15 @@ def _cells(
     return [started_from(call.initial, cell, call) for cell in cells]
 
 
-def _check_host_functions(problems: Sequence[Problem], call: Call, processes: Processes) -> None:
+def _check_host_functions(
+    algorithms: Sequence[tuple[str | None, Algorithm]],
+    problems: Sequence[Problem],
+    call: Call,
+    processes: Processes,
+) -> None:
     has_host = any(problem.host for problem in problems)
-    if call.executor is not None and not has_host:
+    has_external = any(isinstance(algorithm, ExternalAlgorithm) for _, algorithm in algorithms)
+    if call.executor is not None and not has_host and not has_external:
         raise ValueError("An executor calls plain Python functions: use Problem(host=True).")
     if call.backend == "fused" and has_host:
         raise ValueError("A fused kernel cannot call a host function. Use backend='auto'.")

@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 
 from evojax_core.engine.objective import EvalRequest
 from evojax_core.engine.problem import Problem
+from evojax_core.engine.scores import rows_of_batch
 from evojax_core.experiment.blackbox.outputs import assessed, output_of
 from evojax_core.experiment.blackbox.timeouts import GuardedCall, Outcome
 from evojax_core.experiment.results.trials import Batch, Trial
@@ -87,6 +88,17 @@ class Candidates:
             key_data = self.request.keys[list(rows) if has_many_keys else rows[0]]
             function = functools.partial(_with_key, function, key_data)
         return GuardedCall(function, problem.catch, problem.timeout, os.getpid())
+
+    def trials(self, rows: Sequence[int], outcome: Outcome) -> list[Trial]:
+        """The trial of each row of one call."""
+        outcomes = [outcome]
+        if self.problem.batched:
+            returned = [outcome.returned] * len(rows)
+            if outcome.failure is None:
+                returned = rows_of_batch(outcome.returned, len(rows), self.problem.name)
+            seconds = outcome.seconds / len(rows)
+            outcomes = [Outcome(one, seconds, outcome.failure) for one in returned]
+        return list(map(self.trial, rows, outcomes))
 
     def trial(self, row: int, outcome: Outcome) -> Trial:
         self.returned[row] = outcome.returned

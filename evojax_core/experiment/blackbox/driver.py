@@ -15,6 +15,7 @@ from evojax_core.algorithms.base.population import OutputSpec, Population
 from evojax_core.engine.tracking import RunStats
 from evojax_core.experiment.blackbox.asynchronous import AsynchronousRun, start_run
 from evojax_core.experiment.blackbox.evaluator import Evaluator, Owner, Task
+from evojax_core.experiment.blackbox.external import ExternalDriver
 from evojax_core.experiment.blackbox.held_out import HeldOutCalls
 from evojax_core.experiment.blackbox.outputs import OutputCheck, output_spec_of
 from evojax_core.experiment.blackbox.runs import HostRun
@@ -60,6 +61,7 @@ class HostDriver:
         self._clock = clock
         self._after_call = after_call
         self._evaluator = Evaluator(call.executor, interrupts)
+        self._external = ExternalDriver(call, log, interrupts, after_call)
         # Several runs at once keep an executor busy, and share a limited time evenly.
         on_executor = _MAX_RUNS_ON_EXECUTOR if call.executor is not None else 1
         self._runs_at_once = math.inf if clock.is_limited else on_executor
@@ -84,16 +86,16 @@ class HostDriver:
         by_problem = grouped(
             (c for c in cells if c.problem.host), lambda cell: cell.metadata.problem_key
         )
+        try:
+            self._call_all_until_success([by_problem[k] for k in by_problem if k not in known])
+        except (Exception, KeyboardInterrupt) as error:
+            self._evaluator.abandon()
+            if isinstance(error, Exception) and not hasattr(error, "evaluated"):
+                self._external.abandon([])
+                raise
+            failure = error
         for key, its_cells in by_problem.items():
             first = its_cells[0]
-            try:
-                if key not in output_specs and failure is None:
-                    self._call_until_success(its_cells)
-            except (Exception, KeyboardInterrupt) as error:
-                self._evaluator.abandon()
-                if isinstance(error, Exception) and not hasattr(error, "evaluated"):
-                    raise
-                failure = error
             output_specs[key] = (
                 output_specs.get(key)
                 or output_spec_of(first.problem, self._logged_outputs(its_cells))
@@ -111,7 +113,8 @@ class HostDriver:
 
     def enqueue(self, tables: list[RunTable]) -> None:
         self._tables = tables
-        for table in tables:
+        self._external.enqueue([table for table in tables if table.is_external])
+        for table in (table for table in tables if not table.is_external):
             self._queue.extend((table, row) for row in np.flatnonzero(table.is_due).tolist())
 
     def work(self) -> bool:
@@ -134,6 +137,8 @@ class HostDriver:
                     self._write_back(run, table, row)
         self._queue.clear()
         self._active.clear()
+        if self._external.work():
+            return True
         self._score_held_out()
         return False
 
@@ -141,7 +146,8 @@ class HostDriver:
         """Stop calling, and let results count the logged calls that no table holds yet."""
         self._evaluator.abandon()
         self._started.clear()
-        for table in (table for table in tables if table.on_host):
+        self._external.abandon([table for table in tables if table.is_external])
+        for table in (table for table in tables if table.on_host and not table.is_external):
             for index, cell in enumerate(table.cells):
                 for run in self._log.runs_of(cell.key):
                     if run < table.runs:
@@ -158,11 +164,23 @@ class HostDriver:
         self._after_call()
         return owner
 
+    def _call_all_until_success(self, problems: list[list[Cell]]) -> None:
+        """`problems` has the cells of each. An `External` must do a whole run, so it comes last."""
+        external = []
+        for cells in problems:
+            own = [cell for cell in cells if not cell.is_external]
+            if own and not self._has_success(cells):
+                self._call_until_success(own)
+            if not self._has_success(cells):
+                external += [cell for cell in cells if cell.is_external]
+        self._external.run_until_success(external)
+
+    def _has_success(self, cells: list[Cell]) -> bool:
+        return not all(map(is_bare_failure, self._logged_outputs(cells)))
+
     def _call_until_success(self, cells: list[Cell]) -> None:
         """Advance the runs on one problem, one after another, until a call succeeds."""
         check = OutputCheck(cells[0].problem, None)
-        if not all(map(is_bare_failure, self._logged_outputs(cells))):
-            return
         # A whole batch shows the dtype best, but must not use up the time that other runs share.
         is_shared = self._clock.is_limited and (self._call.runs or 1) > 1
         for cell in cells:
@@ -226,7 +244,8 @@ class HostDriver:
             self._evaluator.add(Task(run, candidates, [row]), turn + offset)
 
     def _score_held_out(self) -> None:
-        tables = [t for t in self._tables if any(c.problem.held_out_draws for c in t.cells)]
+        tables = [table for table in self._tables if table.cells[0].problem.host]
+        tables = [t for t in tables if any(c.problem.held_out_draws for c in t.cells)]
         is_over = self._clock.left() <= 0
         if is_over:
             self.count_unfinished(tables)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import NamedTuple, Protocol
 
-from evojax_core.engine.scores import rows_of_batch
 from evojax_core.experiment.blackbox.candidates import Candidate, Candidates
 from evojax_core.experiment.blackbox.outputs import OutputCheck
 from evojax_core.experiment.blackbox.timeouts import Outcome
@@ -132,14 +131,7 @@ class Evaluator:
 
 def _log(task: Task, outcome: Outcome) -> None:
     owner, candidates, rows = task
-    outcomes = [outcome]
-    if candidates.problem.batched:
-        returned = [outcome.returned] * len(rows)
-        if outcome.failure is None:
-            returned = rows_of_batch(outcome.returned, len(rows), candidates.problem.name)
-        outcomes = [Outcome(one, outcome.seconds / len(rows), outcome.failure) for one in returned]
-    trials = list(map(candidates.trial, rows, outcomes))
-    for row, trial in zip(rows, trials, strict=True):
+    for row, trial in zip(rows, candidates.trials(rows, outcome), strict=True):
         owner.check(trial.output, row)
         owner.record(Candidate(candidates, row), trial)
 

@@ -25,11 +25,13 @@ from evojax_core.engine.user_code import UserCode, own_parts
 from evojax_core.experiment.plan import seeds
 from evojax_core.experiment.plan.budget import costs_within
 from evojax_core.experiment.plan.call import Call
+from evojax_core.experiment.plan.external import ExternalAlgorithm
 from evojax_core.experiment.plan.gc_control import gc_disabled
 from evojax_core.experiment.plan.identity import (
     Entries,
     Identity,
     ProblemIdentity,
+    horizons,
     key_of,
     settings_in,
 )
@@ -70,6 +72,27 @@ class Cell:
     def seed(self) -> int:
         assert self.metadata.seed is not None, "Only metadata loaded from format 1 has no seed."
         return self.metadata.seed
+
+    @property
+    def is_external(self) -> bool:
+        return isinstance(self.algorithm, ExternalAlgorithm)
+
+    @property
+    def horizons(self) -> str:
+        """A digest of what in the search follows the budget. An `External` is told all of it."""
+        if self.is_external:
+            return digest(str(int(self.limits.evaluations)))
+        return horizons(self.search.algorithm)
+
+    def budget_changes_search(self) -> str:
+        """Why runs with other `horizons` cannot be extended."""
+        name = self.metadata.algorithm
+        if self.is_external:
+            return f"{name} is told the budget, so with this budget it is another search."
+        return (
+            f"A schedule of {name} follows the budget, so with this budget it is another search. "
+            "To be able to extend a run, give its schedule a `horizon`."
+        )
 
     def budget_too_small(self) -> ValueError:
         return ValueError(
@@ -225,6 +248,14 @@ def _cells_on(
     def cell(named: _NamedAlgorithm) -> Cell:
         suited = problem.suited_to(named.algorithm)
         given = named.algorithm
+        kind = type(given).__name__
+        own_identity = identity
+        if isinstance(given, ExternalAlgorithm):
+            given.check_call(call, problem, objective)
+            kind = given.name
+            own_identity = ProblemIdentity(
+                problem, *objectives, optimise=given.optimise, settings=given.settings
+            )
         if problem.host:
             given = sized_for(call.first_budget.on(problem.space.size), given, suited.space)
         algorithm = problem.adapted(given)
@@ -233,7 +264,7 @@ def _cells_on(
         adapted = settings if algorithm is given else settings_of(algorithm)
         metadata = CellMetadata(
             algorithm=repr(algorithm),
-            kind=type(algorithm).__name__,
+            kind=kind,
             title=named.title,
             settings=settings,
             problem=problem.name,
@@ -267,7 +298,7 @@ def _cells_on(
             metadata,
             code,
             held_out_objective,
-            identity,
+            own_identity,
         )
 
     return [cell(named) for named in named_algorithms]

@@ -89,11 +89,13 @@ def _is_default(value: object, default: object) -> bool:
 class ProblemIdentity:
     """A problem's part of an `Identity`. It hashes all the data, so it is made only when asked."""
 
-    def __init__(self, problem: Problem, objective: Objective, held_out: Objective | None) -> None:
+    def __init__(
+        self, problem: Problem, objective: Objective, held_out: Objective | None, **roots: object
+    ) -> None:
         self._problem = problem
         self._objectives = {"function": objective, "held_out": held_out}
         # The Python objects that are called on the host, by name.
-        self._roots: dict[str, object] = {}
+        self._roots = roots
 
     @functools.cached_property
     def value(self) -> Identity:

@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell
-from evojax_core.experiment.plan.identity import ProblemIdentity, horizons
+from evojax_core.experiment.plan.identity import ProblemIdentity
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results.lazy_copy import LazyCopy, copy_views
 from evojax_core.experiment.results.readout import Rows, read_rows
@@ -55,7 +55,7 @@ class Reader:
                     key=cell.key,
                     identity=identity,
                     self_modified=self_modified(cell.problem_identity),
-                    horizons=horizons(cell.search.algorithm),
+                    horizons=cell.horizons,
                     start=(cell.search.initial, cell.search.context),
                     target=cell.limits.target,
                     output_spec=cell.search.objective.output_spec,

@@ -13,7 +13,7 @@ from evojax_core.engine.stopping import Stop
 from evojax_core.engine.tracking import Hits
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell, identify
-from evojax_core.experiment.plan.identity import Identity, differences, horizons, is_within
+from evojax_core.experiment.plan.identity import Identity, differences, is_within
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.saved_runs import SavedRuns
@@ -166,12 +166,8 @@ class Resumption:
                     f"`resume` has used {used} {rule}, more than {rule}={limit}. That is the "
                     f"total: for {limit} more, give {rule}={used + limit}."
                 )
-        if horizons(cell.search.algorithm) != saved.horizons:
-            raise ValueError(
-                f"A schedule of {result.algorithm} follows the budget, so with this budget it is "
-                f"another search. To be able to extend a run, give its schedule a `horizon`. "
-                f"{_NEW_SEARCH}"
-            )
+        if cell.horizons != saved.horizons:
+            raise ValueError(f"{cell.budget_changes_search()} {_NEW_SEARCH}")
         lowest_costs = _lowest_costs(saved)
         is_new_target = self._call.budget.has_goal and cell.limits.target != saved.target
         if is_new_target and (is_valid(lowest_costs) & (lowest_costs <= cell.limits.target)).any():

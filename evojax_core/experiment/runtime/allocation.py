@@ -43,7 +43,7 @@ def make_tables(cells: list[Cell], call: Call, processes: Processes) -> list[Run
     tables = []
     for group in groups:
         cell = group.first_cell
-        if cell.problem.host:
+        if cell.problem.host or cell.is_external:
             alone = Placement(devices[:1], 1, False, 0)
             tables += [RunTable(group, shared, runs, alone) for shared in group.shared_inputs]
             continue

@@ -106,8 +106,12 @@ class RunTable:
 
     @property
     def on_host(self) -> bool:
-        """Whether the objective is a host function."""
-        return self.cells[0].problem.host
+        """Whether Python advances the runs: for a host function, or an `External`."""
+        return self.cells[0].problem.host or self.is_external
+
+    @property
+    def is_external(self) -> bool:
+        return self.cells[0].is_external
 
     @property
     def generations(self) -> np.ndarray:

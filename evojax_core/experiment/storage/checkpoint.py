@@ -17,7 +17,7 @@ from evojax_core.algorithms.base.population import OutputSpec
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell, identify
-from evojax_core.experiment.plan.identity import differences, horizons, key_of
+from evojax_core.experiment.plan.identity import differences, key_of
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.results.readout import evaluation_in, read_rows
 from evojax_core.experiment.results.trials import Trial
@@ -102,7 +102,7 @@ class Checkpoint:
         self._descriptions: dict[str, Description] = {}
         self._read()
         descriptions = [
-            Description(_facts(cell), *identity, [], horizons(cell.search.algorithm))
+            Description(_facts(cell), *identity, [], cell.horizons)
             for cell, identity in zip(cells, identify(cells, call), strict=True)
         ]
         self._match(descriptions, call, set() if keeps_failures else self._empty_cells())
@@ -242,12 +242,9 @@ class Checkpoint:
         self.log.keep_only(stored)
         self.log.stored_keys = self._keys
         if matches.restarted:
-            first = self._cells[matches.restarted[0]].metadata
             warnings.warn(
-                f"The schedule of {first.algorithm} follows the budget, so with this budget it is "
-                f"another search, and starts again. The earlier runs stay in {self._folder}, and "
-                "the earlier call still returns them. To be able to extend a run, give its "
-                "schedule a `horizon`.",
+                f"{self._cells[matches.restarted[0]].budget_changes_search()} It starts again. The "
+                f"earlier runs stay in {self._folder}, and the earlier call still returns them.",
                 stacklevel=8,
             )
 
