@@ -80,7 +80,7 @@ def score_table(rankings: list[Ranking], top: int | None, alpha: float) -> Table
     note = f"Median {measures}, with the interquartile range"
     if any(np.isfinite(r.budget) for r in rankings):
         note += ", at the number of evaluations after the problem's name"
-    note += '. If the median run met the target, "hit" gives its evaluations. '
+    note += ". A hit is a median run that met the target, with its evaluations. "
     note += _marks_note(alpha) + _top_note(shown, rankings)
     if max(map(len, shown)) > _MAX_HEADING:
         table.columns = pd.Index([f"A{number + 1}" for number in range(len(shown))])
@@ -114,7 +114,7 @@ def _shown(rankings: list[Ranking], top: int | None) -> list[str]:
 
 def _marks_note(alpha: float) -> str:
     return (
-        "The best on each problem is bold. † marks those that are significantly worse "
+        "The best algorithm is bold. † marks those that are significantly worse "
         f"(Mann-Whitney test at the {100 * alpha:g} % level, with Bonferroni's correction for all "
         "pairs of algorithms)."
     )

@@ -111,7 +111,6 @@ def _section(
     section: dict[str, object] = {
         "dimension": cells[0].dimension,
         "families": len(trials.by_family(cells)),
-        "algorithms": len(order),
         "top": top,
         "summary": tables.html(runtimes.summary(shown, None, 1 - _ALPHA)),
     }
@@ -120,7 +119,7 @@ def _section(
     if any(runtimes.has_target(each.first_cell) for each in rankings):
         section["erts"] = paper_tables.ert_table(rankings, None, top, _ALPHA).to_html()
     if len(order) > 1 and ranking.complete(rankings):
-        section["ranks"] = tables.html(_ranks_by_group(rankings).loc[order[:MAX_NAMED]])
+        section["ranks"] = _ranks_by_group(rankings, order).to_html()
     if tuning.tuned_classes(rankings):
         section["importance"] = tables.html(tuning.importance(rankings)[:_MAX_EFFECTS])
     if palette is not None and rankings:
@@ -131,11 +130,16 @@ def _section(
     return section
 
 
-def _ranks_by_group(rankings: list[Ranking]) -> pd.DataFrame:
+def _ranks_by_group(rankings: list[Ranking], order: list[str]) -> tables.Table:
     groups = ranking.partitioned(rankings, "group")
-    table = pd.DataFrame({group: ranking.mean_ranks(part) for (group,), part in groups.items()})
-    table = table[sorted(table, key=lambda group: group != trials.ALL)]
-    return table.round(2).rename_axis(index="algorithm", columns="group")
+    columns = {}
+    for key in sorted(groups, key=lambda key: key != (trials.ALL,)):
+        ranks = ranking.mean_ranks(groups[key]).dropna()
+        best = ranks.min()
+        columns[key[0]] = {n: tables.Entry(f"{r:.2f}", r == best, False) for n, r in ranks.items()}
+    entries = pd.DataFrame(columns, pd.Index(order[:MAX_NAMED], name="algorithm"))
+    listed = f" These are the best {len(entries)}." * (len(entries) < len(order))
+    return tables.Table(entries, f"Rank 1 is the best of {len(order):,}.{listed}")
 
 
 def _figures(cells: list[Trials], rankings: list[Ranking], palette: Palette) -> dict[str, object]:

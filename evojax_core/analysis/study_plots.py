@@ -98,7 +98,8 @@ def ecdf_panels(
     """A panel for each part. With several `names`, each value of the first starts a row."""
     rows = list(grouped(parts, lambda key: key[:1] if len(names) > 1 else ()).values())
     widest = max(map(len, rows))
-    columns = math.ceil(widest / math.ceil(widest / _MAX_ECDF_COLUMNS))
+    most = _MAX_ECDF_COLUMNS if len(rows) > 1 else 4
+    columns = math.ceil(widest / math.ceil(widest / most))
     slots = [key for row in rows for key in row + [None] * (-len(row) % columns)]
     figure, axes = panels(len(slots), palette, columns)
     for index, (ax, key) in enumerate(zip(axes, slots, strict=True)):
@@ -109,7 +110,7 @@ def ecdf_panels(
         words = [f"{v}-D" if n == "dimension" else str(v) for n, v in zip(names, key, strict=True)]
         set_title(ax, f"{', '.join(words) or trials.ALL} ({parts[key].families})")
         if index % columns == 0:
-            ax.set_ylabel("fraction of targets reached")
+            ax.set_ylabel("fraction of targets")
     return figure
 
 
@@ -168,7 +169,7 @@ def critical_difference(test: Friedman, *, ax: Axes | None = None) -> Axes:
     bottom = first_row + row_height * (left - 0.5)
     width = 4.5 + 0.16 * max(len(line) for label in lines for line in label)
     ax = ax or new_axes(width, 0.24 * bottom + 1.2)
-    low, high = (1, count) if len(ranks) == count else (1, max(math.ceil(ranks.max()), 2))
+    low, high = (1, count) if len(ranks) == count else (int(ranks.min()), int(ranks.max()) + 1)
     margin = 0.03 * (high - low)
     for index, (label, rank) in enumerate(zip(labels, ranks, strict=True)):
         is_left = index < left
@@ -187,7 +188,8 @@ def critical_difference(test: Friedman, *, ax: Axes | None = None) -> Axes:
     shown = f", best {len(ranks)} of {count:,}" * (len(ranks) < count)
     ax.set_xlabel(
         f"mean rank on {len(test.problem_ranks):,} problems{shown}\n"
-        f"critical difference {difference:.3g}, Friedman's p = {test.p:.2g}"
+        f"critical difference {difference:.3g}, Friedman's p = {test.p:.2g}",
+        labelpad=8,
     )
     return ax
 

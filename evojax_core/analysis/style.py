@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from evojax_core.analysis import latex
 
@@ -111,10 +111,14 @@ def set_title(ax: Axes, title: object) -> None:
     ax.set_title(escaped(title, 34), fontsize="medium", y=1)
 
 
-def set_log_scale(ax: Axes, axis: str) -> None:
+def set_log_scale(ax: Axes, direction: str) -> None:
     """A logarithmic axis with few ticks, which take most of the time to draw."""
-    ax.set(**{f"{axis}scale": "log"})
-    low, high = getattr(ax.dataLim, f"interval{axis}")
-    if not high < 100 * low:
-        getattr(ax, f"{axis}axis").set_minor_locator(NullLocator())
-        getattr(ax, f"{axis}axis").set_major_locator(LogLocator(numticks=6))
+    ax.set(**{f"{direction}scale": "log"})
+    axis = getattr(ax, f"{direction}axis")
+    low, high = axis.get_view_interval()
+    axis.set_minor_locator(NullLocator())
+    if high > 100 * low:
+        axis.set_major_locator(LogLocator(numticks=6))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 3)) if high > 10 * low else MaxNLocator(4))
+        axis.set_major_formatter("{x:g}")

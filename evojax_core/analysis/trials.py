@@ -67,7 +67,9 @@ class Trials:
     @property
     def function(self) -> str:
         """The family without its dimension: "f1" for "f1 in 2-D", "sphere(n)" for "sphere(2)"."""
-        name = re.sub(rf"(.*)(?<![\d.]){self.dimension}(?![\d.])", r"\1n", self.family, count=1)
+        name = re.sub(
+            rf"(.*)(?<![A-Za-z\d.]){self.dimension}(?![\d.])", r"\1n", self.family, count=1
+        )
         return name.removesuffix(" in n-D")
 
     @property

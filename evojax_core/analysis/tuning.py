@@ -20,7 +20,6 @@ _MAX_VALUES = 12
 _MAX_RANGES = 6
 _ALGORITHMS_PER_RANGE = 4
 _RANGES_IN_PAIRS = 4
-INTERACTION = " × "
 
 
 class Tuned(NamedTuple):
@@ -90,7 +89,7 @@ def _rounded(value: float) -> str:
 
 def importance(rankings: list[Ranking]) -> pd.DataFrame:
     """The table of `Study.importance`: one row per class and setting, or pair of settings."""
-    rows = [row for tuned in tuned_classes(rankings) for row in _effects(tuned)]
+    rows = [row for tuned in tuned_classes(rankings) for row in effects(tuned)]
     if not rows:
         raise ValueError(
             "No setting varies among the algorithms of one class, on a problem that all ran on. "
@@ -103,51 +102,73 @@ def importance(rankings: list[Ranking]) -> pd.DataFrame:
     return table.iloc[order].reset_index(drop=True)
 
 
-def _effects(tuned: Tuned) -> list[tuple[object, ...]]:
-    rows = []
-    for name, values in tuned.settings.items():
-        rows.append((tuned.kind, name, *_anova(tuned.ranks, [levels(values)])))
+def effects(tuned: Tuned) -> list[tuple[object, ...]]:
+    fine = {name: levels(values) for name, values in tuned.settings.items()}
     coarse = {name: levels(values, _RANGES_IN_PAIRS) for name, values in tuned.settings.items()}
+    rows = []
+    for name, factor in fine.items():
+        others = [other for other in fine.values() if other is not factor]
+        rows.append((tuned.kind, name, *_anova(tuned.ranks, [factor], others)))
     for pair in itertools.combinations(coarse, 2):
-        effect = _anova(tuned.ranks, [coarse[name] for name in pair])
+        effect = _anova(tuned.ranks, [coarse[name] for name in pair], list(fine.values()))
         # Nested settings, such as an operator and its rate, have no interaction.
-        if effect[1] > 0:
-            rows.append((tuned.kind, INTERACTION.join(pair), *effect))
+        if effect.chance > 0:
+            rows.append((tuned.kind, " × ".join(pair), *effect))
     return rows
 
 
-def _anova(ranks: pd.Series, factors: list[pd.Series]) -> tuple[float, float, float, str]:
-    """What one factor explains, or two explain beyond the sum of their own effects.
+class _Effect(NamedTuple):
+    """A row of `importance`, without its names."""
 
-    Returns:
-        The fraction of the variance, what chance would give, the F test's p-value, and the levels
-        with the best mean rank.
-    """
-    table = pd.concat([ranks, *factors], axis=1, join="inner", ignore_index=True)
-    if len(table) < 2:
-        return 0, 0, np.nan, ""
-    scores = table.pop(0).to_numpy()
-    means = pd.Series(scores, table.index).groupby([table[c] for c in table], observed=True)
-    residual = np.square(scores - means.transform("mean")).sum()
-    simpler = (
-        pd.get_dummies(table).to_numpy(float) if len(factors) > 1 else np.ones((len(table), 1))
-    )
-    coefficients, _, terms, _ = np.linalg.lstsq(simpler, scores)
-    explained = max(np.square(scores - simpler @ coefficients).sum() - residual, 0)
-    total = np.square(scores - scores.mean()).sum()
-    degrees = means.ngroups - terms
-    left = len(scores) - means.ngroups
+    explained: float = 0.0
+    chance: float = 0.0
+    p: float = np.nan
+    best: str = ""
+
+
+def _anova(ranks: pd.Series, factors: list[pd.Series], others: list[pd.Series]) -> _Effect:
+    """What one factor explains, or two beyond their own effects, allowing for the others."""
+    table = pd.concat(factors, axis=1, join="inner", ignore_index=True)
+    scores = ranks[table.index]
+    if scores.nunique() < 2:
+        return _Effect()
+    groups = scores.groupby([table[column] for column in table], observed=True)
+    base = [pd.Series(0, table.index), *(table[c] for c in table if len(factors) > 1)]
+    # Other settings are allowed for only if that leaves enough algorithms to estimate the noise,
+    # and if the factors do not merely repeat them.
+    shared = [other[table.index] for other in others if table.index.isin(other.index).all()]
+    shared *= sum(other.nunique() - 1 for other in shared) + groups.ngroups < 0.75 * len(scores)
+    for terms in (base + shared, base):
+        before, degrees_before = _residuals(scores, terms)
+        after, degrees_after = _residuals(scores, [*terms, groups.ngroup()])
+        if degrees := degrees_before - degrees_after:
+            break
+    else:
+        return _Effect()
+    explained = max(before - after, 0)
     p = np.nan
-    if degrees and left and total:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            p = stats.f.sf(explained / degrees / (residual / left), degrees, left)
-    best = ", ".join(np.atleast_1d(means.mean().idxmin()))
-    return explained / total if total else 0, degrees / (len(scores) - 1), p, best
+    if degrees_after:
+        p = stats.f.sf(explained / degrees / (after / degrees_after), degrees, degrees_after)
+    total = scores.var() * (len(scores) - 1)
+    best = ", ".join(np.atleast_1d(groups.mean().idxmin()))
+    return _Effect(explained / total, before * degrees / degrees_before / total, p, best)
+
+
+def _residuals(scores: pd.Series, factors: list[pd.Series]) -> tuple[float, int]:
+    """The sum of squares that an additive model of these factors leaves, and its freedom."""
+    codes = [pd.factorize(factor)[0] for factor in factors]
+    design = np.hstack([code[:, None] == np.arange(code.max() + 1) for code in codes]).astype(float)
+    coefficients, _, rank, _ = np.linalg.lstsq(design, scores.to_numpy())
+    # Ranks are rounded, so a smaller sum is a perfect fit.
+    squares = max(float(np.square(scores - design @ coefficients).sum()), 1e-12)
+    return squares, len(scores) - int(rank)
 
 
 def by_settings(rankings: list[Ranking], names: list[str]) -> tuple[pd.DataFrame, str]:
     """A table of a score by one or two settings that all algorithms have, and what the score is."""
     settings = {name: cells[0].settings for r in rankings for name, cells in r.cells.items()}
+    if not settings:
+        raise ValueError("No run has begun, so there is nothing to plot.")
     values = pd.DataFrame(settings.values(), list(settings), dtype=object)
     factors = [levels(values[name]) for name in names]
     # A mean of medians over many algorithms would show only the worst of them.

@@ -40,3 +40,18 @@ def test_the_signed_rank_test_equals_scipys(count, levels):
     differences = generator.integers(1, levels, count) * generator.choice([-1, 1, 1], count)
     expected = stats.wilcoxon(differences).pvalue
     assert significance.wilcoxon(np.append(differences, 0)) == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("levels", [3, 10**9])
+def test_samples_of_unequal_sizes(levels):
+    generator = np.random.default_rng(0)
+    sizes = [1, 5, 8, 9, 15, 400]
+    samples = [generator.integers(levels, size=n) + n % 3 * (levels // 3) for n in sizes]
+    ranks = stats.rankdata(np.concatenate(samples), "dense") - 1
+    ranked = significance.RankedSamples(np.split(ranks, np.cumsum(sizes)[:-1]))
+    mean_ranks = np.ones(len(sizes))
+    for a, b in itertools.permutations(range(len(sizes)), 2):
+        expected = stats.mannwhitneyu(samples[a], samples[b])
+        assert ranked.mann_whitney(a).p[b] == pytest.approx(expected.pvalue, rel=1e-8)
+        mean_ranks[a] += expected.statistic / (sizes[a] * sizes[b])
+    np.testing.assert_allclose(ranked.mean_ranks(), mean_ranks)

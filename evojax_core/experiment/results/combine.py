@@ -87,12 +87,15 @@ def _check_one_problem(cells: list[CellMetadata]) -> None:
             )
 
 
-def with_common_goals(metadata: list[CellMetadata], results: list[Result]) -> list[Result]:
-    """The results, with the same tolerance and target errors on all problems of a family.
+def with_common_goals(
+    metadata: list[CellMetadata], results: list[Result]
+) -> tuple[list[CellMetadata], list[Result]]:
+    """The cells, with the same tolerance and target errors on all problems of a family.
 
     Added studies may differ in both. The loosest tolerance then holds for all, since runs that
     were stopped at it say nothing about smaller errors.
     """
+    metadata = list(metadata)
     results = list(results)
     families = grouped(range(len(results)), lambda index: family_of(metadata[index]))
     for family, indices in families.items():
@@ -114,7 +117,8 @@ def with_common_goals(metadata: list[CellMetadata], results: list[Result]) -> li
             )
         for index in indices:
             results[index] = _with_levels(results[index], levels, len(tolerances) > 1)
-    return results
+            metadata[index] = dataclasses.replace(metadata[index], tolerance=loosest)
+    return metadata, results
 
 
 def family_of(cell: CellMetadata) -> str:

@@ -412,9 +412,9 @@ class Study:
 
         Returns:
             A table with one row per setting and pair of settings, the most important first.
-            `explained` is its fraction of the variance, and for a pair the fraction beyond that of
-            its two settings. `chance` is what a setting with no effect would explain, `p` and
-            `p_holm` are from an F test, and `best` is the value or range with the best mean rank.
+            `explained` is the fraction of the variance that it adds to the other settings' own
+            effects. `chance` is what a setting with no effect would explain, `p` and `p_holm` are
+            from an F test, and `best` is the value or range with the best mean rank.
         """
         from evojax_core.analysis import tuning
 
@@ -645,7 +645,7 @@ class Study:
         from evojax_core.analysis.trials import Trials, with_families_split
 
         swept = self.swept
-        results = combine.with_common_goals(self._metadata, self.results)
+        metadata, results = combine.with_common_goals(self._metadata, self.results)
         by_problem = grouped(self.results, lambda result: result.problem)
         fronts = {name: [r.front for r in group if r.front] for name, group in by_problem.items()}
         references = {name: shared_reference(group) for name, group in fronts.items() if group}
@@ -675,7 +675,7 @@ class Study:
                 reference=references.get(result.problem),
                 indicator=indicators.get(result.problem),
             )
-            for cell, result, budget in zip(self._metadata, results, self._budgets, strict=True)
+            for cell, result, budget in zip(metadata, results, self._budgets, strict=True)
         ]
         return with_families_split(cells)
 
