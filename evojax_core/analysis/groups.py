@@ -3,25 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-# COCO's five groups, by their last function.
-_BBOB_GROUPS = {
-    5: "separable",
-    9: "moderate conditioning",
-    14: "ill-conditioned",
-    19: "multimodal, global structure",
-    24: "multimodal, weak structure",
-}
-_BBOB_SUITES = ("bbob", "bbob-mixint", "bbob-largescale")
+from evojax_core.engine.foreign import bbob_group
 
 
 def function_group(labels: Mapping[str, Any]) -> str | None:
-    """A problem's "group" label, or else COCO's group if it is a BBOB function."""
+    """A problem's "group" label. Older checkpoints of BBOB problems have only the function's."""
     if labels.get("group") is not None:
         return str(labels["group"])
-    function = labels.get("function")
-    if labels.get("suite") not in _BBOB_SUITES or not isinstance(function, int):
-        return None
-    return next((name for last, name in _BBOB_GROUPS.items() if function <= last), None)
+    is_bbob = labels.get("suite") == "bbob" and labels.get("function") in range(1, 25)
+    return bbob_group(int(labels["function"])) if is_bbob else None
 
 
 def dimension_of(labels: Mapping[str, Any], variables: int) -> int:

@@ -210,7 +210,7 @@ def scaling(table: pd.DataFrame) -> pd.DataFrame:
     for (function, algorithm), points in series.items():
         erts = {point.dimension: point.ert for point in points}
         solved = np.log([point for point in erts.items() if np.isfinite(point[1])])
-        exponent = np.polyfit(*solved.T, 1)[0] if len(solved) > 1 else np.nan
+        exponent = np.polyfit(solved[:, 0], solved[:, 1], 1)[0] if len(solved) > 1 else np.nan
         rows.append([function, algorithm, *(erts.get(d, np.nan) for d in dimensions), exponent])
     columns = ["function", "algorithm", *(f"{d}-D" for d in dimensions), "exponent"]
     return pd.DataFrame(rows, columns=columns)

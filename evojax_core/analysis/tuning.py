@@ -105,7 +105,7 @@ def importance(rankings: list[Ranking]) -> pd.DataFrame:
 def effects(tuned: Tuned) -> list[tuple[object, ...]]:
     fine = {name: levels(values) for name, values in tuned.settings.items()}
     coarse = {name: levels(values, _RANGES_IN_PAIRS) for name, values in tuned.settings.items()}
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for name, factor in fine.items():
         others = [other for other in fine.values() if other is not factor]
         rows.append((tuned.kind, name, *_anova(tuned.ranks, [factor], others)))

@@ -1,5 +1,7 @@
 """Plots of how an algorithm's rank depends on its settings."""
 
+from typing import Any
+
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
@@ -63,7 +65,7 @@ def _draw_setting(ax: Axes, values: pd.Series, ranks: pd.Series) -> None:
 
 def _label_levels(ax: Axes, levels: pd.Index, room: int) -> None:
     labels = [escaped(level, 24) for level in levels]
-    slanted = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    slanted: Any = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(labels)), labels, **slanted if sum(map(len, labels)) > room else {})
 
 

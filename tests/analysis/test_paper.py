@@ -22,7 +22,7 @@ from evojax_core.analysis.friedman import Friedman
 HOSTILE = '=$\\frac{1}$ <script>"&% _#^~ -- é μ \x07'
 SETTINGS = {"good": (0.6, 0.9), "slow": (0.9, 0.3), HOSTILE: (2.0, 0.9)}
 ALGORITHMS = {
-    name: evo.DE(population_size=12, weight=weight, crossover_rate=rate)
+    name: evo.DE(population_size=10, weight=weight, crossover_rate=rate)
     for name, (weight, rate) in SETTINGS.items()
 }
 PROBLEMS = evo.grid(evo.problems.bbob, function=[1, 3, 8], dimension=[2, 3], instance=[1, 2, 3])
@@ -77,13 +77,12 @@ def test_conflicts_and_unknown_choices_are_named(study):
 
 
 def test_added_studies_compare_at_the_budget_and_tolerance_that_both_had(study):
-    larger = [problem for problem in PROBLEMS if problem.labels["dimension"] == 3]
-    short = study.select(algorithm="good") + swept(only("slow"), larger, evaluations=300)
-    expected = study.select(algorithm=["good", "slow"], dimension=3).compare(300)
-    pd.testing.assert_frame_equal(short.compare(), expected)
     good = study.select(algorithm="good", dimension=2)
+    short = good + swept(only("slow"), evaluations=200)
+    expected = study.select(algorithm=["good", "slow"], dimension=2).compare(200)
+    pd.testing.assert_frame_equal(short.compare(), expected)
     loose = good + swept(only("slow"), tolerance=0.1)
-    alike = swept(only("good") | only("slow"), tolerance=0.1)
+    alike = sum(swept(only(name), tolerance=0.1) for name in ("good", "slow"))
     pd.testing.assert_frame_equal(loose.compare(), alike.compare())
     pd.testing.assert_frame_equal(loose.ert(), alike.ert())
 
@@ -217,7 +216,7 @@ def test_winners_are_named_only_with_evidence(study):
         assert HOSTILE not in row["tied_with"]
     # Five algorithms that differ only in their random numbers.
     twins = [
-        sum(swept({f"{n}": ALGORITHMS["good"]}, seed=5 * s + n, evaluations=48) for n in range(5))
+        sum(swept({f"{n}": ALGORITHMS["good"]}, seed=5 * s + n, evaluations=50) for n in range(5))
         for s in range(5)
     ]
     ties = pd.concat([twin.winners() for twin in twins])["tied_with"].map(len)
@@ -259,7 +258,7 @@ def test_latex_compiles_whatever_the_names(study, tmp_path):
 
 
 def test_the_report_leads_with_winners_and_keeps_names_as_text(study, tmp_path):
-    study.to_html(tmp_path / "report.html")
+    study.select(function=8).to_html(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     headings = re.findall("<h2.*?>(.*?)</h2>", page)
     assert headings[:4] == [

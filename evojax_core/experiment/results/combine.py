@@ -150,7 +150,7 @@ def agreed(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     return {name: entry(first.get(name), second.get(name)) for name in first | second}
 
 
-def properties(cell: CellMetadata, result: Result) -> dict[str, list[object]]:
+def properties(cell: CellMetadata, result: Result) -> dict[str, list[Any]]:
     """What `select` can ask of a cell, with the values that match. The first is the cell's own."""
     group = function_group(cell.labels)
     named = cell.labels | {"dimension": dimension_of(cell.labels, cell.variables)}

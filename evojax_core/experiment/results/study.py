@@ -124,11 +124,9 @@ class Study:
         """
         rows = list(map(combine.properties, self._metadata, self.results))
         indices = combine.selected(rows, conditions)
-        results, metadata, budgets = (
-            [column[index] for index in indices]
-            for column in (self.results, self._metadata, self._budgets)
-        )
-        return Study(results, self.call, metadata, budgets)
+        results = [self.results[index] for index in indices]
+        metadata = [self._metadata[index] for index in indices]
+        return Study(results, self.call, metadata, [self._budgets[index] for index in indices])
 
     @property
     def algorithms(self) -> list[str]:
