@@ -74,7 +74,7 @@ def score_table(rankings: list[Ranking], top: int | None, alpha: float) -> Table
         limit = f" at {part.budget:,.0f}" if np.isfinite(part.budget) else ""
         rows[part.first_cell.family + limit] = dict(zip(part.cells, entries, strict=True))
     if not rows:
-        raise ValueError("No run has begun, so there is no table.")
+        raise ValueError("The algorithms have begun no problem in common, so there is no table.")
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="problem"), shown)
     measures = " or ".join(dict.fromkeys(r.first_cell.measure_name for r in rankings))
     note = f"Median {measures}, with the interquartile range"

@@ -122,11 +122,9 @@ def _section(
         section["ranks"] = _ranks_by_group(rankings, order).to_html()
     if tuning.tuned_classes(rankings):
         section["importance"] = tables.html(tuning.importance(rankings)[:_MAX_EFFECTS])
-    if palette is not None and rankings:
+    if palette is not None and section["families"]:
         # Among many algorithms, each dimension shows its own best.
-        section |= _figures(
-            cells, rankings, Palette(order, order.copy) if palette.others else palette
-        )
+        section |= _figures(cells, rankings, Palette(order, order.copy) if top else palette)
     return section
 
 

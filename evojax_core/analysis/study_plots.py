@@ -50,9 +50,10 @@ def convergence(cells: list[Trials], palette: Palette) -> Figure:
         for name in filter(levels.__contains__, palette.styles):
             colour = palette.styles[name]["color"]
             ax.fill_between(steps, *levels[name][::2], color=colour, alpha=0.15, linewidth=0)
-        if spans_decades(np.array([rows[1] for rows in levels.values()])):
+        medians = np.array([rows[1] for rows in levels.values()])
+        if spans_decades(medians):
             set_log_scale(ax, "y")
-        if len(first.triggers):
+        if len(first.triggers) and np.isfinite(medians).any():
             set_log_scale(ax, "x")
         else:
             ax.locator_params("x", nbins=4)
@@ -96,6 +97,8 @@ def ecdf_panels(
     parts: dict[tuple[object, ...], Curves], names: list[str], palette: Palette
 ) -> Figure:
     """A panel for each part. With several `names`, each value of the first starts a row."""
+    if not parts:
+        raise ValueError("The algorithms have begun no problem in common, so there is no plot.")
     rows = list(grouped(parts, lambda key: key[:1] if len(names) > 1 else ()).values())
     widest = max(map(len, rows))
     most = _MAX_ECDF_COLUMNS if len(rows) > 1 else 4

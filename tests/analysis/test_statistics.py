@@ -324,7 +324,8 @@ def test_a_run_with_failed_evaluations_is_exported_as_its_own_run(tmp_path):
     problem = evo.Problem(seldom_valid, SMALL, optimum=0)
     study = evo.sweep(evo.RandomSearch(population_size=12), problem, generations=2, runs=12)
     best = study[0, 0].best
-    assert 0 < best.found.sum() < 12
+    assert 0 < best.found.sum() < 6
+    study.to_html(tmp_path / "no median to draw.html")
     least = read_with_iohinspector(study.export_ioh(tmp_path)[0]).groupby("run_id")["raw_y"].min()
     np.testing.assert_allclose(least.where(least < 1e38), best.error)
 
