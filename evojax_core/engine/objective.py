@@ -1,5 +1,6 @@
 """A problem as the engine uses it: a function from a batch of genomes to their costs."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,7 +15,12 @@ from jaxtyping import ArrayLike, Bool, Int, PRNGKeyArray, PyTree, UInt32
 from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population
 from evojax_core.engine.batches import Window
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.tracing.objective import BatchedObjective, TraceCache, trace
+from evojax_core.engine.tracing.objective import (
+    BatchedObjective,
+    TraceCache,
+    UntraceableError,
+    trace,
+)
 from evojax_core.engine.validation import Validation
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import float_type, is_valid
@@ -134,8 +140,16 @@ class Objective:
         """Trace a problem. A host function cannot be traced, and needs its `output_spec`."""
         if problem.host:
             return cls.build(problem, None, [], output_spec)
-        traced, data = trace(problem, {} if cache is None else cache)
-        return cls.build(problem, traced, data, traced.output_spec)
+        cache = {} if cache is None else cache
+        traced, data = trace(problem, cache)
+        window = None
+        if problem.batches is not None:
+            count = len(jax.tree.leaves(problem.batches.first))
+            window = Window.blank(data[-count:])
+            data = data[:-count]
+        objective = cls.build(problem, traced, data, traced.output_spec)
+        validation = _validation_of(problem, traced.output_spec, cache)
+        return dataclasses.replace(objective, window=window, validation=validation)
 
     @classmethod
     def build(cls, problem: Problem, traced: object, data: Sequence, spec: OutputSpec) -> Self:
@@ -272,6 +286,26 @@ class Objective:
 
     def _switch(self, branch: Callable[[Variant], T]) -> T:
         return lax.switch(self.chosen, [functools.partial(branch, v) for v in self.variants])
+
+
+def _validation_of(problem: Problem, spec: OutputSpec, cache: TraceCache) -> Validation | None:
+    if (function := problem.validation) is None:
+        return None
+    try:
+        traced, data = trace(function, cache)
+    except UntraceableError as error:
+        error.add_note("A validation function is always traced. For plain Python, use callback=.")
+        raise
+    for name, count in (
+        (problem.name, spec.objectives),
+        (function.name, traced.output_spec.objectives),
+    ):
+        if count > 1:
+            raise ValueError(
+                f"Validation chooses one best solution by one number, but {name} returns {count}."
+            )
+    interval = np.int32(problem.validation_interval)
+    return Validation(tuple(data), interval, traced, problem.maximize_validation)
 
 
 def batch_size(candidates: Genomes | Implicit) -> int:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import inspect
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from evojax_core.algorithms.asynchronous import check_asynchronous
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.base.population import Population
 from evojax_core.algorithms.base.refusals import NeedsVector
+from evojax_core.engine.batches import Batches
 from evojax_core.engine.foreign import CocoFunction, ForeignProblem, facts_of, package_of
 from evojax_core.engine.scores import (
     Score,
@@ -28,11 +30,12 @@ from evojax_core.engine.scores import (
 )
 from evojax_core.engine.tracing import objective as tracing
 from evojax_core.engine.tracing.recent import RecentTraces
+from evojax_core.engine.validation import DEFAULT_INTERVAL, is_maximized
 from evojax_core.kernels.precision import magnitude, needs_64_bits
 from evojax_core.kernels.records import Module
 from evojax_core.settings import Bundle, check_integer
 from evojax_core.settings.base import describe
-from evojax_core.settings.bundle import LiveBundle
+from evojax_core.settings.bundle import LiveBundle, Untraced
 from evojax_core.spaces import Mixed, Space, Weights
 from evojax_core.spaces.joined import Joined
 
@@ -54,6 +57,14 @@ class Problem(Module):
         space: The set of solutions, such as `evo.Real(-5, 5, shape=10)`.
         maximize: Whether higher values are better, or a list with that for each objective.
         args: Data for `fn`. Arrays and floats are traced; ints and other objects are static.
+        batches: Any iterable of pytrees of arrays, such as a list, a generator or a data loader.
+            Each generation takes the next, as `fn(solution, *args, batch)`, so the problem has
+            shared noise. At its end the iterable is started again, if it can be.
+        validation: A JAX function of one solution, and of `key=` if it has that parameter. It
+            scores the starting solution, and the best so far after each `every` generations of
+            `run`. Results report the best by this score, and `patience` applies to it.
+        maximize_validation: Whether a higher validation score is better. It may be left out if
+            the function's name says so, with a word such as "accuracy", "loss" or "error".
         host: Whether `fn` is plain Python, to be called one solution at a time with NumPy
             arrays and Python values. Its floats, in and out, are float64.
         batched: Whether `fn` scores many solutions at once. Each array that it gets and returns
@@ -95,7 +106,12 @@ class Problem(Module):
     """
 
     space: Space
+    # With `batches`, the arguments end with the first batch.
     _call: LiveBundle[_Call]
+    _batches: Untraced[Batches | None] = eqx.field(static=True)
+    _validation: LiveBundle[Callable[..., PyTree] | None]
+    maximize_validation: bool = eqx.field(static=True)
+    validation_interval: int = eqx.field(static=True)
     optimum: float | None
     optimal_solution: PyTree
     offset: float | None
@@ -112,7 +128,9 @@ class Problem(Module):
     catch: tuple[type[Exception], ...] = eqx.field(static=True)
     trials: bool = eqx.field(static=True)
     version: str | None = eqx.field(static=True)
+    # It is "shared" with `batches`, even if `fn` takes no key.
     noise: str | None = eqx.field(static=True)
+    takes_key: bool = eqx.field(static=True)
     timed: bool = eqx.field(static=True)
     reevaluate: bool = eqx.field(static=True)
     x64: bool | None = eqx.field(static=True)
@@ -127,6 +145,9 @@ class Problem(Module):
         *,
         maximize: bool | Sequence[bool] = False,
         args: tuple[PyTree, ...] = (),
+        batches: Iterable[PyTree] | Batches | None = None,
+        validation: Callable[..., PyTree] | None = None,
+        maximize_validation: bool | None = None,
         host: bool = False,
         batched: bool = False,
         timeout: float | None = None,
@@ -173,6 +194,12 @@ class Problem(Module):
             raise ValueError(f"slack must be 0 or more, not {slack}.")
         if held_out is not None and not (callable(held_out) or noise):
             raise TypeError("held_out must be a function of one solution, or under noise a count.")
+        _check_training(batches, validation, held_out, host=host)
+        self._validation = LiveBundle(validation)
+        self.maximize_validation = validation is not None and is_maximized(
+            validation, maximize_validation
+        )
+        self.validation_interval = DEFAULT_INTERVAL
         self.timeout = _checked_timeout(timeout)
         self.catch = _checked_catch(catch)
         if not host and (self.timeout or self.catch):
@@ -190,12 +217,17 @@ class Problem(Module):
         self.reference = None if reference is None else np.array(reference, np.float64, ndmin=1)
         self.slack = float(slack)
         self.space = space.widened() if host and x64 is not False else space
+        if batches is not None:
+            batches = batches if isinstance(batches, Batches) else Batches(batches)
+            args = *args, batches.first
+        self._batches = Untraced(batches)
         self._call = LiveBundle((fn, tuple(args)))
         self.optimum = None if optimum is None else float(optimum)
         self.optimal_solution = optimal_solution
         self._labels = tuple((labels or {}).items())
         self.offset = None if offset is None else float(offset)
-        self.noise = noise
+        self.noise = noise or (None if batches is None else "shared")
+        self.takes_key = noise is not None
         self.timed = bool(timed)
         self.reevaluate = bool(reevaluate)
         self.encoded = bool(encoded)
@@ -215,7 +247,12 @@ class Problem(Module):
 
     @property
     def args(self) -> tuple[PyTree, ...]:
-        return self._call.open()[1]
+        args = self._call.open()[1]
+        return args if self.batches is None else args[:-1]
+
+    @property
+    def batches(self) -> Batches | None:
+        return self._batches.value
 
     @property
     def labels(self) -> dict[str, str | int | float]:
@@ -227,7 +264,21 @@ class Problem(Module):
         fn = self._held_out.open()
         if fn is None:
             return None
-        return Problem(fn, self.space, host=self.host, noise=self.noise, x64=self.x64)
+        noise = self.noise if self.takes_key else None
+        return Problem(fn, self.space, host=self.host, noise=noise, x64=self.x64)
+
+    @property
+    def validation(self) -> "Problem | None":
+        """The validation function as a problem of its own."""
+        fn = self._validation.open()
+        if fn is None:
+            return None
+        noise = "shared" if "key" in inspect.signature(fn).parameters else None
+        return Problem(fn, self.space, maximize=self.maximize_validation, noise=noise, x64=self.x64)
+
+    def without_loader(self) -> "Problem":
+        """A copy for caches, which must not keep a loader and its worker processes alive."""
+        return self.replace(_batches=Untraced(None))
 
     def labelled(self, labels: Mapping[str, object]) -> "Problem":
         """A copy with more labels. Its existing labels take precedence."""
@@ -259,7 +310,7 @@ class Problem(Module):
             return self.replace(x64=True)
         cache = {} if cache is None else cache
         with self.precision():
-            functions = filter(None, (self, self.held_out))
+            functions = filter(None, (self, self.held_out, self.validation))
             needs_x64 = any(tracing.needs_64_bits(problem, cache) for problem in functions)
         if not needs_x64:
             return self.replace(x64=self.space.x64)
@@ -287,7 +338,7 @@ class Problem(Module):
         `call` replaces the problem's own `(fn, args)`.
         """
         fn, args = call or self._call.open()
-        extras = {"key": key} if self.noise else {}
+        extras = {"key": key} if self.takes_key else {}
         if self.timed:
             extras["generation"] = generation
         return functools.partial(fn, argument, *args, **extras)
@@ -312,19 +363,27 @@ class Problem(Module):
         parts = parts_of(output, self.name, host=self.host)
         return evaluation_of(parts, self.name, self.maximize, self.slack)
 
-    def evaluate(self, solution: PyTree, *, key: Array | None = None, generation: int = 1) -> Any:
+    def evaluate(
+        self,
+        solution: PyTree,
+        *,
+        key: Array | None = None,
+        generation: int = 1,
+        batch: PyTree = None,
+    ) -> Any:
         """Evaluate one solution.
 
         Args:
             solution: The solution, which may lie outside the bounds.
             key: The key for a noisy problem; by default `jax.random.key(0)`.
             generation: The generation for a timed problem.
+            batch: The batch for a problem with `batches`; by default its first.
 
         Returns:
             Its value as a NumPy scalar, or an array of shape `(objectives,)`. Inside a JAX
             transformation it is a traced array.
         """
-        with self._output(solution, key, generation) as output:
+        with self._on(batch)._output(solution, key, generation) as output:
             value = values_of(output, self.name, host=self.host).squeeze()
         if isinstance(value, Tracer):
             return value if self.offset is None else value + self.offset
@@ -332,12 +391,26 @@ class Problem(Module):
         return number if self.offset is None else np.float64(number) + self.offset
 
     def violation(
-        self, solution: PyTree, *, key: Array | None = None, generation: int = 1
+        self,
+        solution: PyTree,
+        *,
+        key: Array | None = None,
+        generation: int = 1,
+        batch: PyTree = None,
     ) -> float:
         """A solution's total constraint violation: 0 if feasible. Arguments as in `evaluate`."""
-        with self._output(solution, key, generation) as output:
+        with self._on(batch)._output(solution, key, generation) as output:
             details = self.evaluation(output).details
         return 0.0 if details is None or details.violation is None else float(details.violation)
+
+    def _on(self, batch: PyTree) -> "Problem":
+        """This problem on one batch, by default the first."""
+        if self.batches is None:
+            if batch is not None:
+                raise TypeError(f"{self.name} has no `batches`, so it takes no batch.")
+            return self
+        batch = self.batches.first if batch is None else self.batches.prepared(batch)
+        return self.without_loader().replace(_call=LiveBundle((self.fn, (*self.args, batch))))
 
     @contextlib.contextmanager
     def _output(self, solution: PyTree, key: Array | None, generation: int) -> Iterator[object]:
@@ -395,6 +468,21 @@ def as_problems(value: Any) -> list[Problem]:
     # Iterating over a `cocoex.Suite` would free each problem as the next one is made.
     members = map(value.get_problem, range(len(value))) if package == "cocoex" else value
     return list(map(as_problem, members))
+
+
+def _check_training(batches: object, validation: object, held_out: object, *, host: bool) -> None:
+    if host and (batches is not None or validation is not None):
+        raise TypeError(
+            "batches and validation need a JAX function. A host function can load its own data: "
+            "with timed=True it gets the generation, and a callback can validate."
+        )
+    if validation is not None and not callable(validation):
+        raise TypeError(
+            f"validation must be a function of one solution, not {describe(validation)}. For a "
+            "validation set, see problems.supervised."
+        )
+    if batches is not None and not (held_out is None or callable(held_out)):
+        raise TypeError("With batches, held_out must be a function of one solution.")
 
 
 def _checked_timeout(timeout: object) -> float | None:

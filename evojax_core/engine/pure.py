@@ -120,6 +120,11 @@ def _check_arguments(algorithm: Algorithm, problem: Problem) -> None:
     check_types(algorithm, problem)
     if problem.host:
         raise TypeError(f"{problem.name} is a host function. Use evo.run or evo.AskTell.")
+    if problem.batches is not None or problem.validation is not None:
+        raise TypeError(
+            f"{problem.name} has `batches` or `validation`, which need evo.run. In a loop of your "
+            "own, give each step a Problem(fn, space, args=(batch,), noise='shared')."
+        )
     _check_precision(problem)
 
 

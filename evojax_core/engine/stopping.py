@@ -82,13 +82,18 @@ class Limits:
         is_converged = search.converged(run)
         next_stage = search.algorithm.wanted_stage(run.algorithm_state)
         stalled = stats.generation - stats.last_improvement
+        # With validation, patience can run out only in a generation that has been validated.
+        waited = stalled
+        if (validated := run.validated) is not None:
+            waited = validated.generation - validated.last_improvement
+            waited = jnp.where(validated.generation < 0, stalled, waited)
         next_total = stats.evaluations + search.max_evaluations(run)
         rules = {
             Stop.TARGET: self.has_target and has_begun & is_valid(cost) & (cost <= self.target),
             Stop.STOP: False if stop is None else apply_stop(stop, search, run),
             Stop.GENERATIONS: stats.generation >= self.generations,
             Stop.EVALUATIONS: next_total.exceeds(self.evaluations),
-            Stop.STAGNATION: stalled >= self.patience,
+            Stop.STAGNATION: waited >= self.patience,
             Stop.CONVERGED: False if is_converged is None else has_begun & is_converged,
             Stop.FAILED: ~has_solution & (stalled >= self.hopeless),
             Stop.RESIZING: False if next_stage is None else next_stage != stage,

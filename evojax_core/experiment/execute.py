@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from evojax_core._compat import without_mesh
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.stopping import Stop
+from evojax_core.engine.stopping import MAX_GENERATIONS, Stop
 from evojax_core.experiment.blackbox.driver import HostDriver
 from evojax_core.experiment.distributed.cluster import connect
 from evojax_core.experiment.plan.call import Call
@@ -27,6 +27,7 @@ from evojax_core.experiment.results.starts import started_from
 from evojax_core.experiment.results.study import Study
 from evojax_core.experiment.runtime.allocation import make_tables
 from evojax_core.experiment.runtime.clock import Clock
+from evojax_core.experiment.runtime.feed import Feed, feeds_of
 from evojax_core.experiment.runtime.interrupts import Interrupts
 from evojax_core.experiment.runtime.processes import Processes
 from evojax_core.experiment.runtime.progress import ProgressBar
@@ -55,6 +56,8 @@ def execute(
     processes = connect()
     with without_mesh(), processes.reporting_errors(), contextlib.ExitStack() as cleanup:
         _check_host_functions(algorithms, problems, call, processes)
+        _check_batches(problems, processes)
+        problems = _with_validation_interval(problems, call)
         if call.folder is not None and any(problem.host for problem in problems):
             call = with_first_budget(call, call.folder)
         resumption = Resumption(_cells(algorithms, problems, call), call)
@@ -95,6 +98,28 @@ def _check_host_functions(
         )
 
 
+def _check_batches(problems: Sequence[Problem], processes: Processes) -> None:
+    if processes.count > 1 and any(problem.batches is not None for problem in problems):
+        raise ValueError(
+            "`batches` are read by one process. With jax.distributed, put the data in `args`, and "
+            "draw each batch in the function with noise='shared'."
+        )
+
+
+def _with_validation_interval(problems: Sequence[Problem], call: Call) -> Sequence[Problem]:
+    validates = any(problem.validation is not None for problem in problems)
+    if validates and "validation" in (*(call.metrics or ()), *(call.record or ())):
+        raise ValueError("The history already holds 'validation'. Rename yours.")
+    if call.every is None:
+        return problems
+    if call.callback is None and not validates:
+        raise ValueError(
+            "every= says how often to call callback= or the problem's validation=, and there is "
+            "none. The length of the history is set by history=."
+        )
+    return [problem.replace(validation_interval=call.every) for problem in problems]
+
+
 class _Execution(Generic[T]):
     def __init__(
         self,
@@ -119,8 +144,9 @@ class _Execution(Generic[T]):
             log.adopt(key, saved.calls)
         self._host = HostDriver(call, log, self._clock, self._interrupts, self._poll)
         self._reader = Reader(call, resumption, log.snapshot)
-        self._is_in_callback = False
+        self._has_failed_in_pause = False
         self._tables: list[RunTable] = []
+        self._feeds: list[Feed] = []
         self._bar: ProgressBar | None = None
         # A save records which of its own variables a host function modifies, such as counters.
         # Resuming needs that, so with a host function the first save comes at once.
@@ -134,7 +160,7 @@ class _Execution(Generic[T]):
                 unfinished = self._run()
             except Exception as error:
                 keeps_work = isinstance(error, CheckpointError) or hasattr(error, "evaluated")
-                if self._tables and (keeps_work or self._is_in_callback):
+                if self._tables and (keeps_work or self._has_failed_in_pause):
                     error.result = self._read(Stop.INTERRUPTED)  # type: ignore[attr-defined]
                     error.add_note(
                         "The error's `result` holds the work so far, and resume= goes on from it. "
@@ -149,6 +175,8 @@ class _Execution(Generic[T]):
         self._cells, failure = self._host.discover_output_specs(self._cells, known)
         # Ctrl-C loses nothing here, since all finished calls are in the log.
         self._tables = self._interrupts.allowed(self._make_tables)
+        accepts_changes = "batches" in self._call.accept_changes
+        self._feeds = feeds_of(self._tables, accepts_changes, self._poll)
         shows_bar = False if self._processes.rank else self._call.progress
         self._bar = ProgressBar(self._tables, self._call.budget, shows_bar)
         try:
@@ -160,20 +188,27 @@ class _Execution(Generic[T]):
         finally:
             # Even after an error, what is done is kept.
             self._host.count_unfinished(self._tables)
+            for feed in self._feeds:
+                feed.release()
             self._bar.close()
             self._save(is_final=True)
 
     def _advance(self) -> Stop:
         """Run from pause to pause. Returns the stop reason of the runs that have not stopped."""
         interval = self._call.pause_interval
-        if interval is None:
+        if interval is None and not self._feeds:
             return self._advance_to_pause()
         try:
             # All processes must know all runs, to choose the same pauses.
             is_together = self._processes.share(self._poll)
             while is_together and (running := self._running_generations()).size:
+                callback_at = MAX_GENERATIONS + 1
+                if interval is not None:
+                    callback_at = (int(running.min()) // interval + 1) * interval
+                with self._keeping_work():
+                    pause_at = min([callback_at, *(feed.load() for feed in self._feeds)])
                 for table in self._tables:
-                    table.pause_at = (int(running.min()) // interval + 1) * interval
+                    table.pause_at = pause_at
                 before = self._total_generations()
                 unfinished = self._advance_to_pause()
                 has_due = any((table.is_due & table.owned).any() for table in self._tables)
@@ -181,7 +216,8 @@ class _Execution(Generic[T]):
                     return unfinished
                 is_together = self._processes.share(self._poll)
                 is_new = is_together and self._total_generations() > before
-                if is_new and self._processes.any(self._callback_stops()):
+                is_due = interval is not None and (self._running_generations() >= callback_at).all()
+                if is_new and is_due and self._processes.any(self._callback_stops()):
                     return Stop.CALLBACK
         except KeyboardInterrupt:
             return Stop.INTERRUPTED
@@ -191,7 +227,20 @@ class _Execution(Generic[T]):
         self._host.enqueue([table for table in self._tables if table.on_host])
         traced = [table for table in self._tables if not table.on_host]
         scheduler = Scheduler(traced, self._lock, self._clock, self._interrupts, self._processes)
-        return scheduler.run(self._host.work, self._poll)
+        return scheduler.run(self._host.work, self._prefetch, self._poll)
+
+    def _prefetch(self) -> bool:
+        """Read ahead in the calling thread, so that a loader need not be thread-safe."""
+        return sum(feed.prefetch() for feed in self._feeds) > 0
+
+    @contextlib.contextmanager
+    def _keeping_work(self) -> Iterator[None]:
+        """For the user's callback and loader, whose errors get the result so far."""
+        try:
+            yield
+        except Exception:
+            self._has_failed_in_pause = True
+            raise
 
     def _running_generations(self) -> np.ndarray:
         return np.concatenate([table.generations[table.is_running] for table in self._tables])
@@ -202,16 +251,15 @@ class _Execution(Generic[T]):
     def _callback_stops(self) -> bool:
         callback = self._call.callback
         assert callback is not None
-        self._is_in_callback = True
-        answer = self._interrupts.allowed(lambda: callback(self._read(Stop.RUNNING)))
-        # Anything but a boolean, such as what `file.write` returns, is no request to stop.
-        is_boolean = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool
-        if is_boolean and np.size(answer) != 1:  # type: ignore[arg-type]
-            raise TypeError(
-                "The callback returned several booleans, but it stops all runs or none. Reduce "
-                "them with .all() or .any(), or stop each run by itself with stop=."
-            )
-        self._is_in_callback = False
+        with self._keeping_work():
+            answer = self._interrupts.allowed(lambda: callback(self._read(Stop.RUNNING)))
+            # Anything but a boolean, such as what `file.write` returns, is no request to stop.
+            is_boolean = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool
+            if is_boolean and np.size(answer) != 1:  # type: ignore[arg-type]
+                raise TypeError(
+                    "The callback returned several booleans, but it stops all runs or none. Reduce "
+                    "them with .all() or .any(), or stop each run by itself with stop=."
+                )
         self._reader.detach()
         return is_boolean and bool(answer)
 

@@ -107,7 +107,7 @@ class BatchedObjective(TracedObjective):
     def __init__(self, closed: core.ClosedJaxpr, parts: Score, problem: "Problem") -> None:
         super().__init__(closed, parts, problem)
         self._call: Bundle[Any] = Bundle((), problem.call.layout)
-        self._problem = problem.replace(_call=None)
+        self._problem = problem.without_loader().replace(_call=None)
         captures_tracers = any(isinstance(value, _compat.Tracer) for value in closed.consts)
         self._captured = object() if captures_tracers else digest(*closed.consts)
 

@@ -85,18 +85,13 @@ class Call:
 
     @property
     def pause_interval(self) -> int | None:
-        """The generations between pauses, in which the host sees all runs. None without any."""
+        """The generations between callbacks, for which all runs pause. None without any."""
         return None if self.callback is None else self.every or 1
 
     def _check_callback(self) -> None:
         if self.every is not None:
             self.every = check_integer(self.every, "every", 1, MAX_COUNT)
         if self.callback is None:
-            if self.every is not None:
-                raise ValueError(
-                    "every= says how often to call callback=, and there is none. The length of "
-                    "the history is set by history=."
-                )
             return
         try:
             # Some built-in functions have no signature, which is a ValueError.

@@ -34,7 +34,8 @@ MAX_BYTES_PER_RUN = 1 << 16
 class SharedInputs:
     """The cells of a group whose runs can share a batch.
 
-    They use one objective, and agree on all inputs that are too large to repeat for every run.
+    They use one objective and one loader, and agree on all inputs that are too large to repeat for
+    every run.
 
     Attributes:
         inputs: For each leaf of `ChunkInputs`, its one value, or its values stacked by cell.
@@ -118,7 +119,7 @@ def _make_group(cells: list[Cell], recorder: Recorder) -> Group:
         for leaf in shared:
             if id(leaf) not in digests:
                 digests[id(leaf)] = digest(leaf)
-        return tuple(digests[id(leaf)] for leaf in shared)
+        return cell.problem.batches, tuple(digests[id(leaf)] for leaf in shared)
 
     def stack(
         values: Leaves, like: jax.ShapeDtypeStruct, is_batched: bool

@@ -93,7 +93,14 @@ class ProblemIdentity:
         self, problem: Problem, objective: Objective, held_out: Objective | None, **roots: object
     ) -> None:
         self._problem = problem
-        self._objectives = {"function": objective, "held_out": held_out}
+        # The jaxpr and the data of each JAX function, by name.
+        self._functions = {
+            name: (function.variants[0].traced, function.data)
+            for name, function in {"function": objective, "held_out": held_out}.items()
+            if function is not None
+        }
+        if (validation := objective.validation) is not None:
+            self._functions["validation"] = validation.traced, validation.data
         # The Python objects that are called on the host, by name.
         self._roots = roots
 
@@ -101,6 +108,9 @@ class ProblemIdentity:
     def value(self) -> Identity:
         problem = self._problem
         settings = {f"problem's {name}": repr(getattr(problem, name)) for name in _PROBLEM_SETTINGS}
+        if "validation" in self._functions:
+            settings["every"] = str(problem.validation_interval)
+            settings["problem's maximize_validation"] = str(problem.maximize_validation)
         options = self._roots if problem.host else None
         settings |= settings_in(problem.space, "problem's space", options)
         code = {"problem's version": str(problem.version)}
@@ -127,14 +137,12 @@ class ProblemIdentity:
 
     def _traced_code(self) -> Entries:
         code = {}
-        for name, objective in self._objectives.items():
-            if objective is not None:
-                traced = objective.variants[0].traced
-                data = "args or constants" if name == "function" else f"{name} data"
-                code[f"problem's {name}"] = traced.fingerprint[:12]
-                code[f"problem's {data}"] = digest(*objective.data)[:12]
-                for number, callback in enumerate(jaxprs.callbacks(traced.jaxpr), 1):
-                    self._roots[f"problem's {name} callback {number}"] = callback
+        for name, (traced, arrays) in self._functions.items():
+            data = "args or constants" if name == "function" else f"{name} data"
+            code[f"problem's {name}"] = traced.fingerprint[:12]
+            code[f"problem's {data}"] = digest(*arrays)[:12]
+            for number, callback in enumerate(jaxprs.callbacks(traced.jaxpr), 1):
+                self._roots[f"problem's {name} callback {number}"] = callback
         return code
 
 

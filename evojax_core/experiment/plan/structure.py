@@ -49,7 +49,8 @@ class StateLayout:
         shapes: The `ChunkState`, with a `ShapeDtypeStruct` for each leaf.
         leaves: The same as a flat list, with random keys as uint32 words.
         indices: The `ChunkState`, with each leaf's index in that list.
-        counter_indices: Those of the stop reason, the generation and the evaluations.
+        counter_indices: Those of the stop reason, the generation, the evaluations and the
+            position in the problem's `batches`.
         population: The shapes of the population that results report.
         record_type: The structured dtype of one history record.
     """
@@ -78,7 +79,12 @@ class StateLayout:
         self.bytes = bytes_in(self.leaves)
         self.indices: PyTree = jax.tree.unflatten(self.tree, range(len(self.leaves)))
         stats = self.indices.run.stats
-        counters = self.indices.stop_reason, stats.generation, stats.evaluations
+        counters = (
+            self.indices.stop_reason,
+            stats.generation,
+            stats.evaluations,
+            self.indices.run.position,
+        )
         self.counter_indices: list[int] = jax.tree.leaves(counters)
         self._algorithm = inputs.search.algorithm
 

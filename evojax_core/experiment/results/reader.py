@@ -43,6 +43,9 @@ class Reader:
         call = self._call
         keywords = {name: getattr(call, name) for name in ("runs", "seed", "history", "errors")}
         keywords |= {"metrics": call.metrics, "record": call.record, "backend": call.backend}
+        keywords["every"] = (
+            call.every if any(c.search.objective.validation for c in cells) else None
+        )
         self_modified = functools.cache(ProblemIdentity.self_modified)
         identities = self._resumption.identities
         rows_of = {}

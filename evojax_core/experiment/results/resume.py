@@ -53,6 +53,7 @@ def with_inherited(call: Call, omitted: Iterable[str]) -> Call:
     """The call, with the `omitted` keywords as they were in the call that it resumes."""
     saved = saved_in(results_in(call.resume, call.kind)[0])
     inherited: dict[str, Any] = {name: saved.keywords[name] for name in omitted}
+    inherited["every"] = call.every or saved.keywords["every"]
     return dataclasses.replace(call, began_with=saved.first_budget, **inherited)
 
 

@@ -74,12 +74,14 @@ def is_preferred(group: Group, call: Call) -> bool:
 
 
 def with_merged_tables(group: Group) -> Group:
-    """The group with all its cells in one table, unless they differ in a large input.
+    """The group with all its cells in one table, unless they differ in a loader or large input.
 
     XLA needs a table for each of a sweep's functions, since under `vmap` a switch would compute
     all of them. Thread blocks branch independently, so one launch can hold them all.
     """
     tables = group.shared_inputs
+    if len({table.cells[0].problem.batches for table in tables}) > 1:
+        return group
     inputs: list[np.ndarray | Array] = []
     batched = []
     for values, is_batched in zip(

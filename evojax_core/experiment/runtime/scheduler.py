@@ -67,11 +67,14 @@ class Scheduler:
             for stage in table.enqueue(np.flatnonzero(table.owned))
         )
 
-    def run(self, foreground: Callable[[], bool], poll: Callable[[], None]) -> Stop:
+    def run(
+        self, foreground: Callable[[], bool], prefetch: Callable[[], bool], poll: Callable[[], None]
+    ) -> Stop:
         """Work until no run is due. Returns the stop reason of any that still are.
 
         Args:
             foreground: Does some work in the calling thread, and says whether any is left.
+            prefetch: Likewise, for work that is done only while runs are due.
             poll: Called about ten times a second.
         """
         futures: Futures = set()
@@ -89,7 +92,8 @@ class Scheduler:
             has_foreground = True
             while futures or has_foreground:
                 has_foreground = has_foreground and foreground()
-                futures = _unfinished(futures, 0 if has_foreground else _POLL_SECONDS)
+                is_busy = prefetch() or has_foreground
+                futures = _unfinished(futures, 0 if is_busy else _POLL_SECONDS)
                 poll()
         except KeyboardInterrupt:
             return Stop.INTERRUPTED

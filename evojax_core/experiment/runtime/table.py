@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
+from evojax_core.engine.batches import Window
 from evojax_core.engine.stopping import MAX_GENERATIONS, Stop
 from evojax_core.engine.tracking import RunStats
 from evojax_core.experiment.plan.cells import Cell
@@ -65,7 +66,7 @@ class RunTable:
         stage: For each row, the stage whose columns hold it.
         unsaved: For each row, whether it has changed since it was last stored.
         owned: For each row, whether this process works on it.
-        pause_at: The generation after which runs wait, for a callback.
+        pause_at: The generation after which runs wait, for a callback or for more batches.
         partial_stats: For rows that stopped within a generation, the statistics with that
             generation's finished host calls counted.
     """
@@ -87,8 +88,9 @@ class RunTable:
         self.placement = placement
         self.size = runs * len(self.cells)
         self.layout = layout_of(group.structure)
-        self._inputs = shared.inputs
-        self._device_inputs: Leaves | None = None
+        self._inputs = list(shared.inputs)
+        # The large inputs that are on the devices already, by index.
+        self._device_inputs: dict[int, Array] = {}
         self._executable_type = executable_type
         self.backend = executable_type.backend
         self._executables: dict[int, Executable] = {}
@@ -177,6 +179,14 @@ class RunTable:
     def set_owned(self, owned: np.ndarray) -> None:
         self.owned = owned
 
+    def set_window(self, window: Window) -> None:
+        """Replace the batches among the inputs."""
+        inputs = self.group.structure.tree.unflatten(range(len(self._inputs)))
+        indices = jax.tree.leaves(inputs.bare.open().objective.window)
+        for index, leaf in zip(indices, jax.tree.leaves(window), strict=True):
+            self._inputs[index] = leaf
+            self._device_inputs.pop(index, None)
+
     def take_unsaved(self, among: np.ndarray) -> np.ndarray:
         """The changed rows among those of a mask. They then count as saved."""
         rows = np.flatnonzero(self.unsaved & among)
@@ -220,23 +230,18 @@ class RunTable:
 
     def arguments(self, batch: RunBatch) -> tuple[Leaves, Leaves, np.ndarray]:
         """The inputs, the state and the mask for the batch's executable."""
-        batched = self.group.batched
-        if self._device_inputs is None:
-            replicate = self.executable(batch.stage).replicate
-            self._device_inputs = [
-                replicate(leaf)
-                if not is_batched
-                and (isinstance(leaf, jax.Array) or leaf.nbytes > MAX_BYTES_PER_RUN)
-                else leaf
-                for leaf, is_batched in zip(self._inputs, batched, strict=True)
-            ]
         cells = batch.rows // self.runs
-        pairs = zip(self._device_inputs, batched, strict=True)
-        return (
-            [leaf[cells] if is_batched else leaf for leaf, is_batched in pairs],
-            self.read(batch),
-            batch.active,
-        )
+
+        def argument(index: int, leaf: np.ndarray | Array) -> np.ndarray | Array:
+            if self.group.batched[index]:
+                return leaf[cells]
+            is_large = isinstance(leaf, jax.Array) or leaf.nbytes > MAX_BYTES_PER_RUN
+            if is_large and index not in self._device_inputs:
+                self._device_inputs[index] = self.executable(batch.stage).replicate(leaf)
+            return self._device_inputs.get(index, leaf)
+
+        inputs = [argument(index, leaf) for index, leaf in enumerate(self._inputs)]
+        return inputs, self.read(batch), batch.active
 
     def read(self, batch: RunBatch) -> Leaves:
         return [column[batch.rows] for column in self.columns(batch.stage)]

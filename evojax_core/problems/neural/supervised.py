@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import equinox as eqx
 import jax
@@ -10,8 +10,10 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from evojax_core._compat import core
+from evojax_core.engine.batches import Batches
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
+from evojax_core.engine.validation import is_maximized
 from evojax_core.kernels import random
 from evojax_core.kernels.trees import take
 from evojax_core.problems.neural.data import Examples, HeldOut, default_loss, default_measure
@@ -30,17 +32,22 @@ Loss = Callable[[Array, Array], Array]
 
 # Running statistics average over about this many of the latest examples. More would lag behind.
 _TRACKED_EXAMPLES = 128
+_BATCH_SIZE = 128
+_HELD_OUT = 0.2
 
 
 def supervised(
     model: PyTree,
-    inputs: ArrayLike,
-    targets: ArrayLike,
+    inputs: ArrayLike | None = None,
+    targets: ArrayLike | None = None,
     *,
-    batch_size: int | None = 128,
-    held_out: HeldOut = 0.2,
+    batches: Iterable[tuple[ArrayLike, ArrayLike]] | None = None,
+    batch_size: int | None = _BATCH_SIZE,
+    validation: HeldOut = None,
+    held_out: HeldOut = _HELD_OUT,
     loss: Loss | None = None,
     measure: Loss | None = None,
+    maximize_validation: bool | None = None,
     apply: Apply | None = None,
     frozen: Frozen = (),
     name: str = "supervised",
@@ -58,12 +65,17 @@ def supervised(
         targets: Classes as integers from 0, or floats to regress on. The model gives a logit
             for each class; for two classes, one will also do. With a sequence of classes for each
             example, it gives those at each position, and negative targets are ignored as padding.
+        batches: In place of `inputs` and `targets`, an iterable of such pairs, as for `Problem`.
+            `validation` and `held_out` must then be pairs too, and by default there is neither.
         batch_size: The number of examples that a generation draws and its candidates share. None
             takes them all.
+        validation: A fraction of the examples that are not held out, or `(inputs, targets)`. The
+            result is the model with the best `measure` on them; see `Problem`.
         held_out: A fraction of the examples, or `(inputs, targets)`, that the search never sees.
         loss: `loss(outputs, targets)` of a batch. By default cross-entropy or mean squared error.
-        measure: The same for `result.best.held_out`. By default `loss` if there is one, and
-            otherwise accuracy or mean squared error.
+        measure: The same for validation and for `result.best.held_out`. By default `loss` if there
+            is one, and otherwise accuracy or mean squared error.
+        maximize_validation: Whether a higher `measure` is better, unless its name says so.
         apply: `apply(model, inputs)`, on a batch. For Linen variables, pass `module.apply`.
         frozen: Parameters to leave as they are; see `evo.Weights`.
         name: The problem's name in tables and plots.
@@ -76,10 +88,22 @@ def supervised(
         problem = evo.problems.supervised(jnp.ones(1), x, 3 * x, apply=lambda w, x: w * x)
         evo.run(evo.OpenES(), problem, generations=100).best.held_out
     """
-    examples, test_set = Examples.of(inputs, targets, sequences=True).split(held_out)
+    stream = None
+    if batches is not None:
+        held_out = None if held_out is _HELD_OUT else held_out
+        _check_streamed(inputs, targets, batch_size, held_out, validation)
+        stream = Batches(batches, _examples_of)
+        examples = stream.first
+    elif inputs is None or targets is None:
+        raise TypeError("supervised needs inputs and targets, or batches= of such pairs.")
+    else:
+        examples = Examples.of(inputs, targets, sequences=True)
+    examples, test_set = examples.split(held_out)
+    examples, validation_set = examples.split(validation)
     examples = examples.narrowed()
     test_set = test_set and test_set.narrowed()
-    x64 = examples.x64 or (test_set is not None and test_set.x64)
+    validation_set = validation_set and validation_set.narrowed()
+    x64 = any(part.x64 for part in (examples, test_set, validation_set) if part is not None)
     sample = examples.inputs[:2]
     with jax.enable_x64(x64 or jax.enable_x64.value):
         model, forward = model_and_forward(model, apply, sample, is_batch=True)
@@ -87,12 +111,21 @@ def supervised(
         outputs = output_shapes(lambda *args: train(*args)[0], model, sample, source="the data")
         is_random, tracked = _trace_training(forward, model, sample)
     if loss is None:
-        _check_outputs(outputs, examples, len(sample))
+        check = functools.partial(_check_outputs, outputs, rows=len(sample))
+        check(examples)
+        if stream is not None:
+            # A later batch may hold a class that the first does not.
+            stream.check = check
     size = None if batch_size is None else check_integer(batch_size, "batch_size", 1)
-    if size is not None and size >= len(examples.inputs):
+    if stream is not None or (size is not None and size >= len(examples.inputs)):
         size = None
+    if validation_set is not None and (measure is not None or maximize_validation is not None):
+        maximize_validation = is_maximized(measure or default_measure, maximize_validation)
+    else:
+        maximize_validation = loss is None and examples.has_classes
     if tracked:
-        rate = 1.0 if size is None else min(size / _TRACKED_EXAMPLES, 1.0)
+        rows = size if stream is None else len(examples.inputs)
+        rate = 1.0 if rows is None else min(rows / _TRACKED_EXAMPLES, 1.0)
         space: Weights = TrackedWeights(model, frozen=frozen, tracked=tracked, rate=rate)
     else:
         space = Weights(model, frozen=frozen)
@@ -114,13 +147,36 @@ def supervised(
     return Problem(
         score,
         space,
-        args=(examples,),
+        args=(examples,) if stream is None else (),
+        batches=stream,
+        validation=validation_set and jax.tree_util.Partial(test_score, examples=validation_set),
+        maximize_validation=maximize_validation,
         noise="shared" if is_noisy else None,
         held_out=test_set and jax.tree_util.Partial(test_score, examples=test_set),
         # A user's own function may capture data that needs 64 bits.
         x64=x64 or (None if loss or measure or apply else False),
         name=name,
     )
+
+
+def _check_streamed(inputs: object, targets: object, batch_size: object, *sets: HeldOut) -> None:
+    if inputs is not None or targets is not None or batch_size not in (None, _BATCH_SIZE):
+        raise TypeError("batches= takes the place of inputs, targets and batch_size.")
+    if any(part and not isinstance(part, tuple | list) for part in sets):
+        raise TypeError(
+            "A fraction cannot be split off from batches. Pass validation and held_out as pairs "
+            "(inputs, targets)."
+        )
+
+
+def _examples_of(batch: PyTree) -> Examples:
+    is_pair = isinstance(batch, tuple | list) and len(batch) == 2
+    if not is_pair or not all(map(eqx.is_array, batch)):
+        raise ValueError(
+            "supervised needs a pair of arrays (inputs, targets), but it has the structure "
+            f"{jax.tree.map(lambda leaf: leaf.shape, batch)}."
+        )
+    return Examples.of(*batch, sequences=True).narrowed()
 
 
 def _trace_training(forward: Forward, model: PyTree, sample: Array) -> tuple[bool, tuple[int, ...]]:
