@@ -2,6 +2,7 @@
 
 Each row gives the error rates in percent on the held-out third of scikit-learn's digits. The
 uncalibrated column has the step sizes that a fresh model gets, whatever the model's response.
+With `--validation`, half of that third chooses the best model, and the other half is held out.
 """
 
 import argparse
@@ -47,12 +48,35 @@ def pretrained(model, inputs, labels, steps):
     return eqx.combine(weights, rest)
 
 
+def calibration_errors(run, model, loss, seen, held_out):
+    problem = evo.problems.supervised(
+        model, *seen, held_out=held_out, loss=loss, measure=error_rate
+    )
+    figures = [error_rate(jax.vmap(model)(held_out[0]), held_out[1])]
+    for space in (problem.space, Uncalibrated(model)):
+        errors = run(problem.replace(space=space)).held_out
+        figures += [np.median(errors), errors.max()]
+    return figures
+
+
+def validation_errors(run, model, loss, seen, unseen):
+    validation, held_out = zip(*(np.array_split(array, 2) for array in unseen), strict=True)
+    sets = {"validation": validation, "held_out": held_out}
+    best = run(evo.problems.supervised(model, *seen, **sets, loss=loss, measure=error_rate))
+    figures = []
+    for name, (inputs, labels) in sets.items():
+        errors = getattr(best, name)
+        figures += [error_rate(jax.vmap(model)(inputs), labels), np.median(errors), errors.max()]
+    return figures
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--generations", type=int, default=200)
     parser.add_argument("--algorithm", default="OpenES")
     parser.add_argument("--only", default="", help="a word of the rows to run")
+    parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
     inputs, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(inputs))
@@ -73,20 +97,21 @@ def main():
         "fresh": (fresh, default_loss),
         "fresh, He's initialisation": (wide, default_loss),
     }
-    print("| Model | Start | Median | Worst | Uncalibrated median | Uncalibrated worst |")
+
+    def run(problem):
+        algorithm = getattr(evo, options.algorithm)()
+        return evo.run(algorithm, problem, generations=options.generations, runs=options.runs).best
+
+    if options.validation:
+        errors = validation_errors
+        print("| Model | Validation: start | Median | Worst | Held out: start | Median | Worst |")
+    else:
+        errors = calibration_errors
+        print("| Model | Start | Median | Worst | Uncalibrated median | Uncalibrated worst |")
     for name, (model, loss) in rows.items():
-        if options.only not in name:
-            continue
-        problem = evo.problems.supervised(
-            model, *seen, held_out=held_out, loss=loss, measure=error_rate
-        )
-        figures = [error_rate(jax.vmap(model)(held_out[0]), held_out[1])]
-        for space in (problem.space, Uncalibrated(model)):
-            algorithm = getattr(evo, options.algorithm)()
-            settings = {"generations": options.generations, "runs": options.runs}
-            errors = evo.run(algorithm, problem.replace(space=space), **settings).best.held_out
-            figures += [np.median(errors), errors.max()]
-        print(f"| {name} |", " | ".join(f"{100 * x:.1f}" for x in figures), "|", flush=True)
+        if options.only in name:
+            figures = errors(run, model, loss, seen, held_out)
+            print(f"| {name} |", " | ".join(f"{100 * x:.1f}" for x in figures), "|", flush=True)
 
 
 if __name__ == "__main__":

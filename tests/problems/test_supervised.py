@@ -155,6 +155,41 @@ def test_the_returned_model_has_statistics_that_fit_it(name, rank):
     assert accuracy > 0.85
 
 
+@jax.numpy_dtype_promotion("standard")
+def test_a_streamed_model_is_chosen_by_its_accuracy_with_its_own_statistics():
+    inputs, labels = datasets.make_moons(600, noise=0.1, random_state=0)
+    inputs = np.float32(inputs + 5)
+    # The last batch is short.
+    batches = [[inputs[:400][i : i + 64], labels[:400][i : i + 64]] for i in range(0, 400, 64)]
+    problem = problems.supervised(
+        NNXNet(), batches=batches, validation=(inputs[400:], labels[400:])
+    )
+    result = evo.run(evo.OpenES(population_size=64), problem, generations=100)
+    predictions = nnx_inference(result.best.solution, inputs[400:]).argmax(axis=1)
+    assert result.best.validation == pytest.approx(np.mean(predictions == labels[400:]))
+    assert result.best.validation == result.history.validation.max() > 0.85
+    assert result.best.held_out is None
+
+
+def test_streamed_examples_are_checked_like_others(key):
+    model = eqx.nn.Linear(2, 2, key=key)
+    pair = np.ones((4, 2)), np.arange(4) % 2
+    problem = problems.supervised(model, batches=[pair])
+    for message, batch in {
+        "needs 4 outputs": (pair[0], np.arange(4)),
+        "Row 0 of inputs": (np.nan * pair[0], pair[1]),
+        "a pair of arrays": {"x": pair[0]},
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            problem.evaluate(model, batch=batch)
+    with pytest.raises(TypeError, match="fraction cannot be split"):
+        problems.supervised(model, batches=[pair], validation=0.1)
+    with pytest.raises(ValueError, match="maximize_validation"):
+        problems.supervised(model, *pair, validation=pair, measure=lambda y, t: y.sum())
+    regression = problems.supervised(model, pair[0], pair[0], validation=0.3)
+    assert (regression.maximize_validation, len(regression.args[0].inputs)) == (False, 2)
+
+
 def test_statistics_of_a_whole_batch_are_exactly_the_reported_models():
     inputs = np.random.default_rng(0).normal(3, 2, (40, 2)).astype(np.float32)
     problem = problems.supervised(NNXNet(), inputs, inputs, batch_size=None, held_out=0)
