@@ -12,11 +12,8 @@ from benchmarks.table import argument_parser, print_table
 
 _TEST_SECONDS = 180
 _CPU_ROWS = {row.name: row for row in rows.ROWS}
-_CPU_PEERS = {"DEAP", "pycma", "pymoo"}
-_OTHER_PEERS = {
-    "ga": [Side("plain JAX", "plain_jax:real_ga")],
-    "nsga2-large": [Side("EvoX", "with_evox:nsga2")],
-}
+_CPU_PEERS = {"DEAP", "pagmo", "pycma", "pymoo"}
+_OTHER_PEERS = {"nsga2-large": [Side("EvoX", "with_evox:nsga2")]}
 _USUAL = ("ga", "cma", "de", "bits", "es", "pso", "cma-40", "bits-own", "umda", "cem", "clonal")
 
 
@@ -50,8 +47,8 @@ def _control(runs: int) -> Row:
 
 
 def _usual(name: str, runs: int) -> Row:
-    # CMA-ES solves the sphere to the limit of float32 in a few hundred generations.
-    return _fused(name, runs, 10, 200 if name.startswith("cma") else 1000)
+    # In a longer run, CMA-ES would reach the limit of float32.
+    return _fused(name, runs, 10, 400 if name.startswith("cma") else 1000)
 
 
 ROWS = [

@@ -28,6 +28,7 @@ class Side:
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     # Whether the floor is set against it.
     counts: bool = True
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -125,6 +126,8 @@ def _serve(side: Side, sizes: dict[str, Any], pipe: Connection) -> None:
     os.setpgid(0, 0)
     # Several sides share one GPU, so none may claim most of its memory in advance.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # A cold start compiles, on every side.
+    os.environ.update({"JAX_ENABLE_COMPILATION_CACHE": "false"} | side.environment)
     pipe.send("ready")
     work, values = None, None
     while pipe.recv():

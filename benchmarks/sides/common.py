@@ -1,9 +1,11 @@
 """What all sides of a row agree on."""
 
+import functools
 import math
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,35 @@ def sphere(x):
     return (x * x).sum(-1)
 
 
+def rosenbrock(x):
+    return (100 * (x[..., 1:] - x[..., :-1] ** 2) ** 2 + (1 - x[..., :-1]) ** 2).sum(-1)
+
+
+def rastrigin(xp, x):
+    return (x * x + 10 * (1 - xp.cos(2 * math.pi * x))).sum(-1)
+
+
+class Task(NamedTuple):
+    """A function with its precision. The bounds are those of pagmo, where it has the function."""
+
+    name: str = "sphere"
+    dtype: str = "float32"
+
+    @property
+    def bounds(self):
+        return {"rosenbrock": (-5.0, 10.0), "rastrigin": (-5.12, 5.12)}.get(
+            self.name, (-BOUND, BOUND)
+        )
+
+    def function(self, xp):
+        """`xp` is the array library."""
+        functions = sphere, rosenbrock, functools.partial(rastrigin, xp)
+        return dict(zip(("sphere", "rosenbrock", "rastrigin"), functions, strict=True))[self.name]
+
+
+SPHERE = Task()
+
+
 def after(preparation, work):
     def both():
         preparation()
@@ -31,7 +62,8 @@ def over_processes(one_run, runs, evaluations, a_core=1):
     """For a library that makes runs one by one: a few on each core show its rate."""
     runs = min(runs, a_core * os.cpu_count())
     pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork"))
-    return lambda: (runs * evaluations, list(pool.map(one_run, range(runs))))
+    each = math.ceil(runs / os.cpu_count())
+    return lambda: (runs * evaluations, list(pool.map(one_run, range(runs), chunksize=each)))
 
 
 def until_reached(attempt, goal, runs, step):
@@ -70,7 +102,7 @@ def nguyen(function, seed):
 
 
 def hypervolume(points):
-    """From 1.1 in each objective, which lies just past the fronts of ZDT1 and DTLZ2."""
+    """From 1.1 in each objective, which lies just past the fronts of ZDT1, ZDT2 and DTLZ2."""
     import moocore
 
     points = np.asarray(points, float)

@@ -6,12 +6,12 @@ import numpy as np
 
 import evojax_core as evo
 from benchmarks.sides.common import (
-    BOUND,
     CMA_POPULATION,
     CMA_START,
     DE_WEIGHTS,
     GA_SIGMA,
     GRID,
+    SPHERE,
     after,
     arm,
     hypervolume,
@@ -31,8 +31,8 @@ def _running(algorithm, problem, quality=lambda result: result.best.value, **opt
     return work
 
 
-def _on_sphere(algorithm, size, **options):
-    problem = evo.Problem(sphere, evo.Real(-BOUND, BOUND, shape=size))
+def _on_task(algorithm, size, task=SPHERE, **options):
+    problem = evo.Problem(task.function(jnp), evo.Real(*task.bounds, shape=size, dtype=task.dtype))
     return _running(algorithm, problem, **options)
 
 
@@ -44,11 +44,11 @@ def real_ga(population, **sizes):
         mutation=evo.mutation.Gaussian(GA_SIGMA),
         elites=0,
     )
-    return _on_sphere(algorithm, **sizes)
+    return _on_task(algorithm, **sizes)
 
 
 def default_ga(population, **sizes):
-    return _on_sphere(evo.GA(population_size=population), **sizes)
+    return _on_task(evo.GA(population_size=population), **sizes)
 
 
 def bit_ga(population, size, built_in, **options):
@@ -68,19 +68,24 @@ def adaptive_es(population, **sizes):
     algorithm = evo.ES(
         parents=population // 4, offspring=population, crossover=None, mutation=mutation
     )
-    return _on_sphere(algorithm, **sizes)
+    return _on_task(algorithm, **sizes)
 
 
 def de(population, **sizes):
-    return _on_sphere(evo.DE(population_size=population, weight=0.5, crossover_rate=0.9), **sizes)
+    return _on_task(evo.DE(population_size=population, weight=0.5, crossover_rate=0.9), **sizes)
 
 
 def pso(population, **sizes):
-    return _on_sphere(evo.PSO(population_size=population), **sizes)
+    return _on_task(evo.PSO(population_size=population), **sizes)
 
 
-def cma(population, size, **options):
-    problem = evo.Problem(sphere, evo.Real(shape=size, start=CMA_START))
+def annealing(population, **sizes):
+    return _on_task(evo.SimulatedAnnealing(), **sizes)
+
+
+def cma(population, size, task=SPHERE, **options):
+    space = evo.Real(shape=size, start=CMA_START, dtype=task.dtype)
+    problem = evo.Problem(task.function(jnp), space)
     return _running(evo.CMAES(population_size=population, sigma=1), problem, **options)
 
 
@@ -98,8 +103,9 @@ def ask_tell(runs, population, size, generations):
     return lambda: (runs * population * generations, list(map(one_run, range(runs))))
 
 
-def nsga2(problem, population, size, **options):
-    problem = evo.problems.zdt(1, size) if problem == "zdt1" else evo.problems.dtlz(2, 3, size)
+def nsga2(problem, population, size, dtype="float32", **options):
+    suite = getattr(evo.problems, problem[:-1])
+    problem = suite(int(problem[-1]), n=size, dtype=dtype)
     algorithm = evo.NSGA2(population_size=population)
     return _running(algorithm, problem, lambda r: map(hypervolume, r.front.values), **options)
 
@@ -125,11 +131,11 @@ def bit_distribution(population, size, fraction, rate, **options):
 
 
 def cem(population, **sizes):
-    return _on_sphere(evo.CEM(population_size=population), **sizes)
+    return _on_task(evo.CEM(population_size=population), **sizes)
 
 
 def clonal(population, **sizes):
-    return _on_sphere(evo.ClonalSelection(), **sizes)
+    return _on_task(evo.ClonalSelection(), **sizes)
 
 
 def compiling(**sizes):

@@ -1,17 +1,28 @@
 """The same algorithms as a careful user would write them in JAX, with no library."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.sides.common import BOUND, GA_SIGMA, sphere
+from benchmarks.sides.common import BOUND, GA_SIGMA, SPHERE, sphere
 
 
 def batched(one_run, runs, evaluations):
-    """`jit(vmap(one_run))` over a key a run, with the results fetched to the host."""
-    program = jax.jit(jax.vmap(one_run))
-    keys = jax.random.split(jax.random.key(0), runs).block_until_ready()
+    """`jit(vmap(one_run))` with the runs split among the devices, and the results on the host."""
+    devices = jax.devices()[: math.gcd(runs, jax.device_count())]
+    split = jax.NamedSharding(jax.sharding.Mesh(devices, "runs"), jax.P("runs"))
+    specs = {"in_specs": split.spec, "out_specs": split.spec, "check_vma": False}
+    program = jax.jit(jax.shard_map(jax.vmap(one_run), mesh=split.mesh, **specs))
+    keys = jax.device_put(jax.random.split(jax.random.key(0), runs), split).block_until_ready()
     return lambda: (runs * evaluations, np.asarray(program(keys)))
+
+
+def function_of(task):
+    """The task's function. JAX is switched to the task's precision."""
+    jax.config.update("jax_enable_x64", task.dtype == "float64")
+    return task.function(jnp)
 
 
 def bit_ga(runs, population, size, generations):
@@ -72,18 +83,18 @@ def _looped(generation, start, runs, population, generations, best=jnp.max):
 
 
 def bit_distribution(runs, population, size, generations, fraction, rate):
-    def generation(chances, key):
-        bits = jax.random.bernoulli(key, chances, (population, size))
+    def generation(probabilities, key):
+        bits = jax.random.bernoulli(key, probabilities, (population, size))
         values, best = jax.lax.top_k(bits.sum(axis=1).astype(float), round(fraction * population))
-        chances += rate * (bits[best].mean(axis=0) - chances)
-        return jnp.clip(chances, 1 / size, 1 - 1 / size), values[0]
+        probabilities += rate * (bits[best].mean(axis=0) - probabilities)
+        return jnp.clip(probabilities, 1 / size, 1 - 1 / size), values[0]
 
     return _looped(generation, lambda _: jnp.full(size, 0.5), runs, population, generations)
 
 
 def cem(runs, population, size, generations):
-    def generation(law, key):
-        mean, deviation = law
+    def generation(distribution, key):
+        mean, deviation = distribution
         points = mean + deviation * jax.random.normal(key, (population, size))
         points = jnp.clip(points, -BOUND, BOUND)
         values, best = jax.lax.top_k(-sphere(points), population // 4)
@@ -126,16 +137,18 @@ def clonal(runs, population, size, generations):
     return _looped(generation, start, runs, len(owners) + 2, generations, jnp.min)
 
 
-def real_ga(runs, population, size, generations):
+def real_ga(runs, population, size, generations, task=SPHERE):
+    function, (low, high) = function_of(task), task.bounds
+
     def generation(genes, key):
         pick, cross, step = jax.random.split(key, 3)
-        costs = sphere(genes)
+        costs = function(genes)
         better = jnp.argsort(costs)[jax.random.randint(pick, (2, population), 0, population // 2)]
         genes = jnp.where(jax.random.bernoulli(cross, 0.5, genes.shape), *genes[better])
         genes += GA_SIGMA * jax.random.normal(step, genes.shape)
-        return jnp.clip(genes, -BOUND, BOUND), costs.min()
+        return jnp.clip(genes, low, high), costs.min()
 
     def start(key):
-        return jax.random.uniform(key, (population, size), minval=-BOUND, maxval=BOUND)
+        return jax.random.uniform(key, (population, size), minval=low, maxval=high)
 
     return _looped(generation, start, runs, population, generations, jnp.min)

@@ -1,4 +1,7 @@
-"""evosax at its best: `jit(vmap(scan))`, keeping nothing but the best value."""
+"""evosax at its best: `jit(vmap(scan))` on all devices, keeping nothing but the best value."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +15,10 @@ from benchmarks.sides.common import (
     CMA_START,
     DE_WEIGHTS,
     GA_SIGMA,
+    SPHERE,
     after,
-    sphere,
 )
-from benchmarks.sides.plain_jax import batched
+from benchmarks.sides.plain_jax import batched, function_of
 
 
 def evolve(strategy, params, state, function, key, generations):
@@ -27,33 +30,34 @@ def evolve(strategy, params, state, function, key, generations):
     return jax.lax.scan(generation, state, jax.random.split(key, generations))[0].best_fitness
 
 
-def from_population(strategy, params, function, generations):
+def from_population(strategy, params, function, generations, bounds=(-BOUND, BOUND)):
     """One run of a method that starts from a uniform population."""
 
     def one_run(key):
         sample_key, init_key, key = jax.random.split(key, 3)
         shape = strategy.population_size, strategy.num_dims
-        members = jax.random.uniform(sample_key, shape, minval=-BOUND, maxval=BOUND)
+        members = jax.random.uniform(sample_key, shape, minval=bounds[0], maxval=bounds[1])
         state = strategy.init(init_key, members, function(members), params)
         return evolve(strategy, params, state, function, key, generations - 1)
 
     return one_run
 
 
-def _on_sphere(strategy, runs, generations, **settings):
-    one_run = from_population(
-        strategy, strategy.default_params.replace(**settings), sphere, generations
-    )
-    return batched(one_run, runs, strategy.population_size * generations)
+def _on_task(make, runs, population, size, generations, task=SPHERE, **settings):
+    function = function_of(task)
+    strategy = make(population, jnp.zeros(size))
+    params = strategy.default_params.replace(**settings)
+    one_run = from_population(strategy, params, function, generations, task.bounds)
+    return batched(one_run, runs, population * generations)
 
 
-def real_ga(population, size, **sizes):
-    strategy = algorithms.SimpleGA(population, jnp.zeros(size), optax.constant_schedule(GA_SIGMA))
-    return _on_sphere(strategy, crossover_rate=0.5, **sizes)
+def real_ga(**sizes):
+    make = functools.partial(algorithms.SimpleGA, std_schedule=optax.constant_schedule(GA_SIGMA))
+    return _on_task(make, crossover_rate=0.5, **sizes)
 
 
-def adaptive_ga(population, size, **sizes):
-    return _on_sphere(algorithms.SAMR_GA(population, jnp.zeros(size)), **sizes)
+def adaptive_ga(**sizes):
+    return _on_task(algorithms.SAMR_GA, **sizes)
 
 
 def _de_settings(weight):
@@ -63,18 +67,18 @@ def _de_settings(weight):
     return {"elitism": False, "crossover_rate": 0.9, **weights}
 
 
-def de(population, size, **sizes):
-    strategy = algorithms.DifferentialEvolution(population, jnp.zeros(size))
-    return _on_sphere(strategy, **_de_settings(0.5), **sizes)
+def de(**sizes):
+    return _on_task(algorithms.DifferentialEvolution, **_de_settings(0.5), **sizes)
 
 
-def cma(runs, population, size, generations):
+def cma(runs, population, size, generations, task=SPHERE):
+    function = function_of(task)
     strategy = algorithms.CMA_ES(population, jnp.zeros(size))
     params = strategy.default_params
 
     def one_run(key):
         state = strategy.init(key, jnp.full(size, CMA_START), params)
-        return evolve(strategy, params, state, sphere, key, generations)
+        return evolve(strategy, params, state, function, key, generations)
 
     return batched(one_run, runs, population * generations)
 
@@ -122,7 +126,7 @@ def bbob_cma(runs, population, size, generations):
 
 
 def bbob_sweep(runs, population, size, generations):
-    """One compilation an algorithm, with instances and weights batched."""
+    """One compilation an algorithm, with instances and weights batched, and a thread for each."""
     jax.config.update("jax_enable_x64", True)
     cma = algorithms.CMA_ES(CMA_POPULATION, jnp.zeros(size))
     de = algorithms.DifferentialEvolution(population, jnp.zeros(size))
@@ -148,10 +152,12 @@ def bbob_sweep(runs, population, size, generations):
     programs = [jax.jit(jax.vmap(run, (None, 0, 0))) for run in (cma_run, de_runs)]
     instances, keys = jnp.arange(runs), jax.random.split(jax.random.key(0), runs)
 
+    def on_all_functions(program):
+        return [np.asarray(program(function, instances, keys)) for function in range(24)]
+
     def work():
-        best = [
-            program(function, instances, keys) for program in programs for function in range(24)
-        ]
+        with ThreadPoolExecutor() as pool:
+            best = list(pool.map(on_all_functions, programs))
         errors = np.concatenate([np.ravel(values) for values in best])
         return len(errors) * population * generations, errors
 

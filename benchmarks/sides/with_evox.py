@@ -4,19 +4,23 @@ import torch
 from evox import algorithms, core, workflows
 from evox.problems.numerical import DTLZ2
 
-from benchmarks.sides.common import BOUND, hypervolume, sphere
+from benchmarks.sides.common import SPHERE, hypervolume
 
 _QUALITY_RUNS = 32
 
 
-class _Sphere(core.Problem):
+class _Function(core.Problem):
+    def __init__(self, task):
+        super().__init__()
+        self.function = task.function(torch)
+
     def evaluate(self, population):
-        return sphere(population)
+        return self.function(population)
 
 
-def _workflow(kind, population, size, settings):
-    bounds = torch.full((size,), BOUND)
-    return workflows.StdWorkflow(kind(population, -bounds, bounds, **settings), _Sphere())
+def _workflow(kind, population, size, task, settings):
+    low, high = (torch.full((size,), bound) for bound in task.bounds)
+    return workflows.StdWorkflow(kind(population, low, high, **settings), _Function(task))
 
 
 @torch.no_grad()
@@ -27,16 +31,17 @@ def _best(workflow, step, generations):
     return float(getattr(workflow.algorithm, "local_best_fit", workflow.algorithm.fit).min())
 
 
-def _compiled(kind, runs, population, size, generations, **settings):
+def _compiled(kind, runs, population, size, generations, task=SPHERE, **settings):
+    torch.set_default_dtype(getattr(torch, task.dtype))
     torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
-    workflow = _workflow(kind, runs * population, size, settings)
+    workflow = _workflow(kind, runs * population, size, task, settings)
     start = {name: value.clone() for name, value in workflow.state_dict().items()}
     step = core.compile(workflow.step)
 
     def quality():
         """From runs of the row's own size, which are not timed."""
         for _ in range(_QUALITY_RUNS):
-            small = _workflow(kind, population, size, settings)
+            small = _workflow(kind, population, size, task, settings)
             yield _best(small, small.step, generations)
 
     def work():

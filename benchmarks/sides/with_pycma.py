@@ -9,27 +9,27 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import cma as pycma
 import numpy as np
 
-from benchmarks.sides.common import CMA_START, over_processes, sphere
+from benchmarks.sides.common import CMA_START, SPHERE, over_processes
 
 
-def _one_run(population, size, generations, seed):
+def _one_run(population, size, generations, task, seed):
     options = {"popsize": population, "seed": seed + 1, "verbose": -9}
     strategy = pycma.CMAEvolutionStrategy([CMA_START] * size, 1, options)
     for _ in range(generations):
         candidates = strategy.ask()
-        strategy.tell(candidates, sphere(np.array(candidates)))
+        strategy.tell(candidates, task.function(np)(np.array(candidates)))
     return strategy.best.f
 
 
-def cma(runs, population, size, generations):
-    one_run = functools.partial(_one_run, population, size, generations)
+def cma(runs, population, size, generations, task):
+    one_run = functools.partial(_one_run, population, size, generations, task)
     return over_processes(one_run, runs, population * generations, 16)
 
 
 def ask_tell(runs, population, size, generations):
     return lambda: (
         runs * population * generations,
-        [_one_run(population, size, generations, seed) for seed in range(runs)],
+        [_one_run(population, size, generations, SPHERE, seed) for seed in range(runs)],
     )
 
 
