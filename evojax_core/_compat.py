@@ -181,8 +181,14 @@ def compiler_options(platform: str, *, threads: bool, autotune: bool) -> dict[st
             kernels that round differently.
     """
     if platform == "cpu":
-        serial = {} if threads else {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-        return {"xla_cpu_prefer_vector_width": 512, **serial}
+        serial = {
+            "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+            # By default YNNPACK also takes over sums. It is slow on short rows, and stops fusion.
+            "xla_cpu_experimental_ynn_fusion_type": (
+                "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+            ),
+        }
+        return {"xla_cpu_prefer_vector_width": 512, **({} if threads else serial)}
     if platform != "gpu":
         return {}
     # Sharded autotuning would hang when only some processes have a cached executable.

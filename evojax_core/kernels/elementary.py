@@ -18,7 +18,7 @@ _FLOAT32_FIT = [1.570796324, -0.6459638282, 0.07969020162, -0.004674551985, 0.00
 
 def sin_half_pi(x: Array) -> Array:
     """sin(πx / 2) for x in [-1, 1], to the precision of its dtype."""
-    return x * _polynomial(_TAYLOR if x.dtype.itemsize == 8 else _FLOAT32_FIT, x * x)
+    return x * polynomial(_TAYLOR if x.dtype.itemsize == 8 else _FLOAT32_FIT, x * x)
 
 
 def sin_2pi(x: Array) -> Array:
@@ -43,7 +43,7 @@ def logarithm(value: Array) -> Array:
     mantissa = lax.bitcast_convert_type((bits & (2**digits - 1)) + root_half, value.dtype)
     ratio = _quotient(mantissa - 1, mantissa + 1)
     series = [1 / (2 * k + 1) for k in range(10 if value.dtype.itemsize == 8 else 4)]
-    artanh = ratio * _polynomial(series, ratio * ratio)
+    artanh = ratio * polynomial(series, ratio * ratio)
     return (bits >> digits).astype(value.dtype) * math.log(2) + 2 * artanh
 
 
@@ -56,7 +56,7 @@ def exp32(value: Array) -> Array:
     exponent = jnp.floor(log2_result + 0.5)
     power = lax.bitcast_convert_type((exponent.astype(jnp.int32) + 127) << 23, jnp.float32)
     series = [math.log(2) ** k / math.factorial(k) for k in range(7)]
-    return power * _polynomial(series, log2_result - exponent)
+    return power * polynomial(series, log2_result - exponent)
 
 
 def square_root(value: Array) -> Array:
@@ -77,7 +77,8 @@ def _avoids_ieee_rounding(value: Array) -> bool:
     return is_fused() and value.dtype == jnp.float32
 
 
-def _polynomial(coefficients: list[float], argument: Array) -> Array:
+def polynomial(coefficients: list[float], argument: Array) -> Array:
+    """By Horner's rule. The constant term comes first."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * argument + coefficient

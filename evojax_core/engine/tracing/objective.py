@@ -23,6 +23,7 @@ from evojax_core.kernels import precision
 from evojax_core.kernels.digests import digest
 from evojax_core.kernels.random.threefry import as_key
 from evojax_core.kernels.xla import jaxprs
+from evojax_core.kernels.xla.rewriting import gains_by_unfused_sines, with_sines_unfused
 from evojax_core.settings import Bundle
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ class TracedObjective:
         if any(self._varying_axes):
             # The function captured values that vary over a user's `shard_map`.
             constants = list(map(_compat.retyped, constants, self._varying_axes))
-        outputs = eval_jaxpr(self.jaxpr, constants, *inputs)
+        compute = functools.partial(eval_jaxpr, self.jaxpr, constants, *inputs)
+        outputs = with_sines_unfused(compute) if gains_by_unfused_sines(self.jaxpr) else compute()
         if any(self._varying_axes):
             outputs = _compat.retyped(outputs, ())
         return evaluation_of(self._output_tree.unflatten(outputs), "", *self._cost_settings)

@@ -1,7 +1,7 @@
 """What can be read from a traced function without running it."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import jax
 
@@ -46,6 +46,11 @@ def canonical_text(jaxpr: core.Jaxpr) -> str:
             lines.append(f"{typed(e.outvars)} = {_format_primitive(e)} {typed(e.invars)}")
         _TEXTS[jaxpr] = "\n".join([*lines, typed(jaxpr.outvars)])
     return _TEXTS[jaxpr]
+
+
+def count(jaxpr: core.Jaxpr, primitives: Container[str]) -> int:
+    """How many equations of a jaxpr, and of those nested in it, have one of these primitives."""
+    return sum(equation.primitive.name in primitives for equation in _equations(jaxpr))
 
 
 def callbacks(jaxpr: core.Jaxpr) -> list[object]:

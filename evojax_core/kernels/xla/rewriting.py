@@ -10,18 +10,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, PyTree
 
 from evojax_core import _compat
 from evojax_core._compat import aval_of, core, keeps_traces
+from evojax_core.kernels import trigonometry
+from evojax_core.kernels.xla import jaxprs
 from evojax_core.kernels.xla.perturbed import Perturbed
 from evojax_core.kernels.xla.primitives import materialize
-from evojax_core.kernels.xla.tiles import elementwise
+from evojax_core.kernels.xla.target import current_target
 
 _MAX_TERMS = 32
 _MAX_ENTRIES = 256
-_SINES = {"sin": elementwise("flat_sin", lax.sin), "cos": elementwise("flat_cos", lax.cos)}
+_SINES = {"sin": trigonometry.sin, "cos": trigonometry.cos}
+# Each takes a few kernels to compile.
+_MAX_SINES = 16
 
 
 class Value(NamedTuple):
@@ -51,6 +54,10 @@ def with_small_products_unrolled(function: Callable[[], PyTree]) -> PyTree:
 def with_sines_unfused(function: Callable[[], PyTree]) -> PyTree:
     """`function()`, with each sine and cosine unfused. XLA would recompute it for every use."""
     return rewrite(lambda _: function(), [], _unfuse_sines)
+
+
+def gains_by_unfused_sines(jaxpr: core.Jaxpr) -> bool:
+    return current_target().platform == "cpu" and 0 < jaxprs.count(jaxpr, _SINES) <= _MAX_SINES
 
 
 def rewrite(function: Callable[..., PyTree], weights: list[Perturbed], rule: Rule) -> PyTree:

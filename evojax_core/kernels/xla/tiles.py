@@ -41,12 +41,13 @@ def in_tiles(function: Kernel, *flat: Array) -> Array:
     return result.reshape(-1)[: size * (result.shape[-1] // max(shape[-1], 1))]
 
 
-def elementwise(name: str, function: Kernel) -> Kernel:
+def elementwise(name: str, function: Kernel, on_cpu: Kernel | None = None) -> Kernel:
     """`function` as one flat kernel on CPU, which vectorises whatever the shape and compiles once.
 
-    Fused into a sum over a short axis, it would run one element at a time.
+    Fused into a sum over a short axis, it would run one element at a time. `on_cpu` is another
+    form of it, for a vector.
     """
-    on_cpu = functools.partial(in_tiles, function)
+    on_cpu = on_cpu or functools.partial(in_tiles, function)
     kernel = platform_kernel(name, on_cpu, function, lambda first, *_: first)
 
     @functools.wraps(function)
