@@ -13,7 +13,7 @@ import numpy as np
 import evojax_core as evo
 from benchmarks.sides import with_pycma, with_pymoo
 from evojax_core.analysis.runtimes import expected_running_time
-from evojax_core.experiment.api import DEFAULT_ERRORS
+from evojax_core.experiment.plan.budget import DEFAULT_ERRORS
 
 PYMOO_BUDGETS = (5_000, 20_000)
 PYMOO_RUNS = 21

@@ -17,7 +17,10 @@ _COCO_HEADER = (
 )
 
 # The error written where a run has no valid value. JSON has no infinity.
-_NO_VALUE = float(np.finfo(np.float32).max)
+NO_VALUE = float(np.finfo(np.float32).max)
+
+# The suite of exported problems other than BBOB's.
+IOH_SUITE = "evojax_core"
 
 # Pairs of an evaluation count and the best error by then.
 Points = list[tuple[int, float]]
@@ -90,7 +93,7 @@ def ioh(cells: list[Trials], root: Path) -> list[Path]:
             (folder / f"{stem}.dat").write_text("\n".join(lines) + "\n", "utf-8")
             description = {
                 "version": "0.3.18",
-                "suite": "BBOB" if is_bbob else "evojax_core",
+                "suite": "BBOB" if is_bbob else IOH_SUITE,
                 "function_id": number,
                 "function_name": f"f{number}" if is_bbob else family,
                 "maximization": False,
@@ -141,7 +144,7 @@ def _traces(cells: list[Trials]) -> Iterator[tuple[Trials, _Trace]]:
                 if not improvements or error < improvements[-1][1]:
                     improvements.append((spent, error))
             # A run with no valid value is a failure, which must still count against its algorithm.
-            error = max(float(result.best.error[run]), 0) if result.best.found[run] else _NO_VALUE
+            error = max(float(result.best.error[run]), 0) if result.best.found[run] else NO_VALUE
             last = end, error
             yield cell, _Trace(_completed(improvements, last), _completed(snapshots, last))
 
@@ -149,7 +152,7 @@ def _traces(cells: list[Trials]) -> Iterator[tuple[Trials, _Trace]]:
 def _completed(points: Points, last: tuple[int, float]) -> Points:
     """Append `last`, and ensure a point at evaluation 1, where readers start a new run."""
     points = [*points, last]
-    return points if points[0][0] == 1 else [(1, _NO_VALUE), *points]
+    return points if points[0][0] == 1 else [(1, NO_VALUE), *points]
 
 
 def _points(evaluations: np.ndarray, errors: np.ndarray, end: int) -> Points:

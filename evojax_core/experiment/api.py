@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
-import numpy as np
-
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.engine.foreign import ForeignProblem
 from evojax_core.engine.history import Metric
@@ -17,7 +15,7 @@ from evojax_core.engine.state import StateFunction
 from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.execute import execute
 from evojax_core.experiment.grid import flattened
-from evojax_core.experiment.plan.budget import Budget
+from evojax_core.experiment.plan.budget import DEFAULT_ERRORS, Budget, error_levels
 from evojax_core.experiment.plan.call import Call, Folder
 from evojax_core.experiment.plan.external import External, as_algorithm
 from evojax_core.experiment.plan.seeds import Seed, integer_seed
@@ -30,8 +28,6 @@ from evojax_core.experiment.storage.reading import read_all
 
 _Algorithms = Algorithm | External | Iterable[Algorithm | External]
 _MAX_CELLS = 1_000_000
-# COCO's 51 targets: five a decade, from 100 down to 1e-8.
-DEFAULT_ERRORS = tuple(float(f"{10 ** (exponent / 5):.15g}") for exponent in range(10, -41, -1))
 
 
 class _Default(int):
@@ -232,11 +228,7 @@ def sweep(
             f"target={target} is one value, but these problems have different offsets. To stop "
             f"at a distance from each one's optimum, use tolerance={target}."
         )
-    if isinstance(errors, str) or not np.iterable(errors):
-        raise TypeError(f"errors takes a list of numbers, such as [1e-2, 1e-8], not {errors!r}.")
-    levels = sorted({float(error) for error in errors}, reverse=True)
-    if not all(0 <= error < np.inf for error in levels):
-        raise ValueError(f"errors are distances from the optimum, so none is negative: {levels}.")
+    levels = error_levels(errors)
     options = checkpoint, accept_changes, progress, executor, backend, record, callback, every
     call = Call(
         "sweep", budget, runs, integer_seed(seed), history, initial, levels, metrics, *options

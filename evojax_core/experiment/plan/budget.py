@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from evojax_core.engine.stopping import MAX_GENERATIONS, Limits
 from evojax_core.kernels import counting
 from evojax_core.settings import check_integer
 
+# COCO's 51 targets: five a decade, from 100 down to 1e-8.
+DEFAULT_ERRORS = tuple(float(f"{10 ** (exponent / 5):.15g}") for exponent in range(10, -41, -1))
 # With a target as its only rule, a run gives up after this long with no valid, feasible value.
 _MAX_FAILED_GENERATIONS = 1000
 # The rules that fix the length of a run. Checkpoints store their limits in this order.
@@ -124,6 +127,16 @@ class Budget:
                 f"of {problem.name}. For a distance from the optimum, use tolerance={self.target}."
             )
         return _as_cost(expected, cost_type)
+
+
+def error_levels(errors: Iterable[float]) -> list[float]:
+    """The keyword `errors`, checked and descending."""
+    if isinstance(errors, str) or not np.iterable(errors):
+        raise TypeError(f"errors takes a list of numbers, such as [1e-2, 1e-8], not {errors!r}.")
+    levels = sorted({float(error) for error in errors}, reverse=True)
+    if not all(0 <= error < np.inf for error in levels):
+        raise ValueError(f"errors are distances from the optimum, so none is negative: {levels}.")
+    return levels
 
 
 def costs_within(errors: np.ndarray | float, problem: Problem, cost_type: np.dtype) -> np.ndarray:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.plan.budget import DEFAULT_ERRORS
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results import combine, naming
 from evojax_core.experiment.results.readout import Rows, make_result
@@ -87,6 +88,89 @@ class Study:
             for cell, result in zip(metadata, results, strict=True)
         ]
         return Study(named, call, metadata, budgets or [call["budget"]] * len(named))
+
+    @staticmethod
+    def from_coco(
+        folder: Folder,
+        *,
+        name: str | None = None,
+        tolerance: float | None = 1e-8,
+        errors: Iterable[float] = DEFAULT_ERRORS,
+    ) -> Study:
+        """Read what COCO's logger or `export_coco` wrote, on one objective without constraints.
+
+        Args:
+            folder: A folder, or a zip or tar archive, with the data at any depth.
+            name: The algorithm's name, for all runs. By default each has its logged name.
+            tolerance: The error at which a run counts as solved.
+            errors: As in `sweep`.
+
+        Returns:
+            A study without solutions, which can be added to others.
+
+        Raises:
+            ValueError: With the file and the line, if one is cut off or of another format.
+        """
+        from evojax_core.experiment.results.importing import coco, runs
+
+        logged = coco.read_coco(Path(folder).expanduser())
+        return Study.of(*runs.cells_of(logged, name=name, tolerance=tolerance, errors=errors))
+
+    @staticmethod
+    def from_ioh(
+        folder: Folder,
+        *,
+        name: str | None = None,
+        optimum: float | Mapping[str, float] | None = None,
+        tolerance: float | None = 1e-8,
+        errors: Iterable[float] = DEFAULT_ERRORS,
+    ) -> Study:
+        """Read what `ioh.logger.Analyzer` or `export_ioh` wrote. Otherwise as `from_coco`.
+
+        Args:
+            optimum: The best raw value, or a dict of them by problem or family. ioh does not log
+                it, so ERT and ECDFs need it on all functions but BBOB's.
+        """
+        from evojax_core.experiment.results.importing import ioh, runs
+
+        logged = ioh.read_ioh(Path(folder).expanduser())
+        return Study.of(
+            *runs.cells_of(logged, name=name, optimum=optimum, tolerance=tolerance, errors=errors)
+        )
+
+    @staticmethod
+    def from_dataframe(
+        table: DataFrame | Folder,
+        *,
+        columns: Mapping[str, str] | None = None,
+        maximize: bool | None = None,
+        optimum: float | Mapping[str, float] | None = None,
+        tolerance: float | None = None,
+        errors: Iterable[float] = DEFAULT_ERRORS,
+        decimal: str | None = None,
+    ) -> Study:
+        """Read a tidy table, with one row per run or one per logged point of a run.
+
+        It needs the columns `algorithm`, `problem`, and `error` or `value`. It may have `run`,
+        `evaluations`, `dimension`, `instance`, `family`, `group`, `suite`, `function`,
+        `hitting_time` and `stop_reason`. Others are ignored.
+
+        Args:
+            table: A DataFrame, or the path of a CSV file.
+            columns: Your own names for those columns, as in `{"algorithm": "Solver"}`.
+            maximize: Whether higher values are better. It is required with values.
+            optimum: The best value, or a dict of them by problem or family.
+            tolerance: The error at which a run counts as solved.
+            errors: As in `sweep`.
+            decimal: "." or ",", if the file's own numbers do not show which it uses.
+
+        Returns:
+            A study without solutions, which can be added to others.
+        """
+        from evojax_core.experiment.results.importing import runs, tidy
+
+        logged = tidy.read_table(table, columns, maximize, decimal)
+        return Study.of(*runs.cells_of(logged, optimum=optimum, tolerance=tolerance, errors=errors))
 
     def __add__(self, other: Study) -> Study:
         """The cells of both studies, named as in one sweep. They may differ in runs and budget.
