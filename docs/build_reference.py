@@ -14,6 +14,7 @@ import evojax_core as evo
 from evojax_core.analysis.friedman import Friedman
 from evojax_core.analysis.tables import Table
 from evojax_core.experiment.results import members, result, solution_sets
+from evojax_core.experiment.results.front_history import FrontHistory
 from evojax_core.kernels.counting import Count
 from evojax_core.problems.neural import ControlProblem, Policy, Trajectory
 from evojax_core.settings.base import describe
@@ -43,6 +44,7 @@ _LIST_SECTIONS = ("Args", "Attributes", "Raises")
 _RETURN_TYPES = (
     result.Best,
     result.History,
+    FrontHistory,
     members.Member,
     members.Members,
     result.Milestones,

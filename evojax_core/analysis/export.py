@@ -16,10 +16,12 @@ _COCO_HEADER = (
     "| measured fitness | best measured fitness or single-digit g-values | x1 | x2...\n"
 )
 
+_COCO_SUITES = "bbob", "bbob-mixint"
+
 # The error written where a run has no valid value. JSON has no infinity.
 NO_VALUE = float(np.finfo(np.float32).max)
 
-# The suite of exported problems other than BBOB's.
+# The suite of exported problems other than BBOB's and PBO's.
 IOH_SUITE = "evojax_core"
 
 # Pairs of an evaluation count and the best error by then.
@@ -39,10 +41,16 @@ class _Trace(NamedTuple):
 
 
 def coco(cells: list[Trials], root: Path) -> list[Path]:
-    """Write the BBOB runs in cocopp's format. Returns a folder for each algorithm."""
-    cells = [cell for cell in cells if cell.labels.get("suite") == "bbob" and cell.milestones]
+    """Write the runs on one of COCO's suites for cocopp. Returns a folder for each algorithm."""
+    cells = [cell for cell in cells if cell.labels.get("suite") in _COCO_SUITES and cell.milestones]
     if not cells:
         raise ValueError("cocopp reads runs on BBOB problems, and this study has none.")
+    suite, *others = dict.fromkeys(cell.labels["suite"] for cell in cells)
+    if others:
+        raise ValueError(
+            f"cocopp reads one suite at a time, and this study has {suite} and {others[0]}. "
+            f"Export study.select(suite={suite!r}) and the other to separate folders."
+        )
     folders = _new_folders(cells, root)
     for folder, members in folders.items():
         sets = grouped(members, lambda cell: (cell.labels["function"], cell.variables))
@@ -58,7 +66,7 @@ def coco(cells: list[Trials], root: Path) -> list[Path]:
                 for cell, trace in traces
             ]
             (folder / f"{stem}.info").write_text(
-                f"suite = 'bbob', funcId = {function}, DIM = {dimension}, Precision = 1.000e-08, "
+                f"suite = '{suite}', funcId = {function}, DIM = {dimension}, Precision = 1.000e-08, "
                 f"algId = '{folder.name}', logger = 'bbob', data_format = 'bbob-new2'\n"
                 f"% evojax_core\n{stem}.dat, {', '.join(entries)}\n",
                 "utf-8",
@@ -67,42 +75,64 @@ def coco(cells: list[Trials], root: Path) -> list[Path]:
 
 
 def ioh(cells: list[Trials], root: Path) -> list[Path]:
-    """Write IOHprofiler's files of errors. Functions other than BBOB's are numbered from 101."""
-    cells = [cell for cell in cells if cell.milestones]
+    """Write IOHprofiler's files. Functions other than BBOB's and PBO's are numbered from 101."""
+    cells = [cell for cell in cells if cell.milestones or _is_pbo(cell)]
     if not cells:
         raise ValueError(
             "This export needs problems that know their optimum, as in Problem(optimum=...), and "
             "are not noisy."
         )
     numbers = {family: 101 + i for i, family in enumerate(grouped(cells, lambda cell: cell.family))}
+
+    def function_of(cell: Trials) -> tuple[str, int, str, int]:
+        """Its suite, number, name and dimension."""
+        number = cell.labels.get("function", 0)
+        if cell.labels.get("suite") == "bbob":
+            return "BBOB", number, f"f{number}", cell.variables
+        if _is_pbo(cell):
+            return "PBO", number, cell.family.partition("(")[0], cell.variables
+        return IOH_SUITE, numbers[cell.family], cell.family, cell.variables
+
     folders = _new_folders(cells, root)
     for folder, members in folders.items():
-        for family, problems in grouped(members, lambda cell: cell.family).items():
-            first = problems[0]
-            is_bbob = first.labels.get("suite") == "bbob"
-            number = first.labels["function"] if is_bbob else numbers[family]
-            stem = f"IOHprofiler_f{number}_DIM{first.variables}"
+        for (suite, number, name, dimension), problems in grouped(members, function_of).items():
+            stem = f"IOHprofiler_f{number}{'_PBO' * (suite == 'PBO')}_DIM{dimension}"
             lines = []
             runs = []
             for cell, (trace, _) in _traces(problems):
-                lines += ["evaluations raw_y", *(f"{spent} {error!r}" for spent, error in trace)]
+                lines.append("evaluations raw_y")
+                lines += [f"{spent} {_raw_y(cell, error)!r}" for spent, error in trace]
                 best_at, best_error = min(trace, key=lambda point: point[1])
-                best = {"evals": best_at, "y": best_error, "x": []}
+                best = {"evals": best_at, "y": _raw_y(cell, best_error), "x": []}
                 instance = cell.labels.get("instance", 1)
                 runs.append({"instance": instance, "evals": trace[-1][0], "best": best})
             (folder / f"{stem}.dat").write_text("\n".join(lines) + "\n", "utf-8")
             description = {
                 "version": "0.3.18",
-                "suite": "BBOB" if is_bbob else IOH_SUITE,
+                "suite": suite,
                 "function_id": number,
-                "function_name": f"f{number}" if is_bbob else family,
-                "maximization": False,
-                "algorithm": {"name": first.algorithm, "info": "evojax_core"},
+                "function_name": name,
+                "maximization": suite == "PBO",
+                "algorithm": {"name": members[0].algorithm, "info": "evojax_core"},
                 "attributes": ["evaluations", "raw_y"],
-                "scenarios": [{"dimension": first.variables, "path": f"{stem}.dat", "runs": runs}],
+                "scenarios": [{"dimension": dimension, "path": f"{stem}.dat", "runs": runs}],
             }
             (folder / f"{stem}.json").write_text(json.dumps(description, indent=1), "utf-8")
     return list(folders)
+
+
+def _is_pbo(cell: Trials) -> bool:
+    """Whether it is from `problems.pbo`, whose labels have its instance's transformation."""
+    return cell.labels.get("suite") == "pbo" and "scale" in cell.labels
+
+
+def _raw_y(cell: Trials, error: float) -> float:
+    """What IOHprofiler logs: on PBO the value before the instance scales it, and else the error."""
+    if not _is_pbo(cell):
+        return error
+    value = (cell.optimum or 0) - error
+    # Rounded, so that an integer value meets a target of that integer.
+    return round((value - cell.labels["shift"]) / cell.labels["scale"], 10)
 
 
 def _new_folders(cells: list[Trials], root: Path) -> dict[Path, list[Trials]]:
@@ -132,21 +162,32 @@ def _coco_block(cell: Trials, points: Points) -> str:
 def _traces(cells: list[Trials]) -> Iterator[tuple[Trials, _Trace]]:
     for cell in cells:
         result = cell.result
+        if result.snapshots is None:
+            times = result.history.evaluations
+            errors = _errors(cell, result.history.best, result.history.error)
+        else:
+            errors = _errors(cell, result.snapshots.values, result.snapshots.errors)
+            times = np.broadcast_to(result.snapshots.evaluations, errors.shape)
+        finals = _errors(cell, result.best.value, result.best.error)
         for run in cell.runs:
             end = int(result.evaluations[run])
-            if result.snapshots is None:
-                snapshots = _points(result.history.evaluations[run], result.history.error[run], end)
-            else:
-                snapshots = _points(result.snapshots.evaluations, result.snapshots.errors[run], end)
-            hits = _points(result.milestones.evaluations[run], result.milestones.errors[run], end)
+            snapshots = _points(times[run], errors[run], end)
+            hits = []
+            if (milestones := result.milestones) is not None:
+                hits = _points(milestones.evaluations[run], milestones.errors[run].clip(0), end)
             improvements: Points = []
             for spent, error in sorted(snapshots + hits):
                 if not improvements or error < improvements[-1][1]:
                     improvements.append((spent, error))
             # A run with no valid value is a failure, which must still count against its algorithm.
-            error = max(float(result.best.error[run]), 0) if result.best.found[run] else NO_VALUE
+            error = float(finals[run]) if result.best.found[run] else NO_VALUE
             last = end, error
             yield cell, _Trace(_completed(improvements, last), _completed(snapshots, last))
+
+
+def _errors(cell: Trials, values: np.ndarray, errors: np.ndarray | None) -> np.ndarray:
+    """The errors. If the optimum is not known, they are measured from a value of 0."""
+    return (-values if cell.maximize else values) if errors is None else errors.clip(0)
 
 
 def _completed(points: Points, last: tuple[int, float]) -> Points:
@@ -159,4 +200,4 @@ def _points(evaluations: np.ndarray, errors: np.ndarray, end: int) -> Points:
     """The points that have a value, before the run's last evaluation."""
     is_valid = (evaluations < end) & ~np.isnan(errors)
     spent = evaluations[is_valid].astype(int).tolist()
-    return list(zip(spent, np.maximum(errors[is_valid], 0).tolist(), strict=True))
+    return list(zip(spent, errors[is_valid].tolist(), strict=True))

@@ -22,6 +22,12 @@ def non_dominated(points: np.ndarray) -> np.ndarray:
     return front
 
 
+def is_non_dominated(points: np.ndarray) -> np.ndarray:
+    """The rows that `non_dominated` gives, as a mask. It needs moocore, and scales to millions."""
+    moocore = extra("moocore", "An unbounded archive")
+    return moocore.is_nondominated(points) if len(points) else np.zeros(0, bool)
+
+
 def reference_point(points: np.ndarray) -> np.ndarray:
     """A reference point a tenth of the points' extent past their worst corner."""
     extent = np.ptp(points, axis=0)

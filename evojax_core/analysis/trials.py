@@ -97,6 +97,8 @@ class Trials:
     @property
     def has_records(self) -> bool:
         """Whether the `measure` is known before the end of a run."""
+        if self.indicator == "hypervolume":
+            return hasattr(self.result.history, "hypervolume_at")
         return self.indicator is None or self.indicator in self.result.history
 
     @functools.cached_property

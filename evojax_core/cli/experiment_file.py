@@ -19,7 +19,7 @@ Table = dict[str, Any]
 
 _SETTINGS = (
     *("generations", "evaluations", "evaluations_per_variable", "target", "tolerance"),
-    *("patience", "seconds", "runs", "seed", "errors", "history"),
+    *("patience", "seconds", "runs", "seed", "errors", "history", "unbounded_archive"),
 )
 _RANGE = re.compile(r"\s*(\d+)\s*(?:-|–|\.\.)\s*(\d+)\s*")
 _MAX_RANGE = 100_000

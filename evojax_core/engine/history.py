@@ -1,8 +1,6 @@
 """A run's history in a fixed-size buffer, however long the run turns out to be.
 
-With K slots, the first K generations are all recorded, then every second, every fourth, and so
-on. Generation g goes to slot (g - 1) mod K. K is odd, so K consecutive multiples of a power of two
-fall into different slots, and a new record only overwrites one that the wider stride skips.
+Its K slots hold generations at a stride that doubles, as `stride.py` describes.
 One more slot holds the latest generation.
 
 The fields of a record are bit-cast to uint32 and concatenated, so one scatter writes them all.
@@ -19,10 +17,12 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, PyTree
 
 from evojax_core.algorithms.base.population import Population
+from evojax_core.engine.fronts import meets_constraints
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.state import StateFunction, apply_record
 from evojax_core.engine.step import RunState, Search
-from evojax_core.kernels.costs import float_type, is_feasible, is_valid
+from evojax_core.engine.stride import is_on_stride, stride_after
+from evojax_core.kernels.costs import float_type, is_valid
 from evojax_core.kernels.trees import take
 from evojax_core.spaces import Space
 
@@ -70,8 +70,8 @@ class Recorder(NamedTuple):
             record["diversity"] = _diversity(space, population)
         if best.details is not None and best.details.violation is not None:
             record["violation"] = jnp.where(is_valid(best.costs), best.details.violation, jnp.nan)
-        if algorithm.niches(run.algorithm_state) is not None:
-            record["coverage"] = is_feasible(population.costs).mean(dtype=jnp.float32)
+        if (niches := algorithm.niches(run.algorithm_state)) is not None:
+            record |= _archive_scores(search.objective, population, niches["baseline"])
         if (validation := search.objective.validation) and run.validated:
             record["validation"] = validation.value(run.validated.latest_cost)
         own = {
@@ -84,10 +84,7 @@ class Recorder(NamedTuple):
 
     def is_due(self, generation: Array) -> Array:
         """Whether `generation` lies on the current stride, and so gets a slot."""
-        elapsed = generation - 1
-        # The stride is the smallest power of two with stride × slots > elapsed.
-        stride = 1 << (32 - lax.clz(elapsed // self.slots))
-        return elapsed & (stride - 1) == 0
+        return is_on_stride(generation, self.slots)
 
     def write(self, history: Array, search: Search, run: RunState, active: Array) -> Array:
         """Write the current record to the last slot, and to its own if it is due.
@@ -135,13 +132,22 @@ def align_records(records: Records, generations: np.ndarray) -> tuple[np.ndarray
     """
     slots = records["best"].shape[1] - 1
     longest = max(int(generations.max()), 1)
-    stride = 1 << ((longest - 1) // slots).bit_length()
+    stride = stride_after(longest, slots)
     axis = np.append(np.arange(1, longest, stride), longest)
     if stride == 1 and (generations == longest).all():
         return axis, {name: values[:, :longest] for name, values in records.items()}
     columns = np.where(axis < generations[:, None], (axis - 1) % slots, slots)
     rows = np.arange(len(generations))[:, None]
     return axis, {name: values[rows, columns] for name, values in records.items()}
+
+
+def _archive_scores(objective: Objective, elites: Population, baseline: Array) -> dict[str, Array]:
+    is_filled = meets_constraints(elites)
+    dtype = float_type(elites.costs)
+    offset = 0 if objective.offset is None else jnp.asarray(objective.offset, dtype)
+    baseline_cost = jnp.asarray(objective.sign, dtype) * (baseline.astype(dtype) - offset)
+    gains = jnp.where(is_filled, baseline_cost - elites.objectives.astype(dtype), 0)
+    return {"coverage": is_filled.mean(dtype=jnp.float32), "qd_score": gains.sum()}
 
 
 def _diversity(space: Space, population: Population) -> Array:

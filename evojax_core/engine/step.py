@@ -4,6 +4,7 @@ import functools
 import itertools
 from dataclasses import replace
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +13,9 @@ from jaxtyping import Int, PRNGKeyArray, PyTree, Real, UInt32
 from evojax_core.algorithms.base import population as populations
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.base.population import Implicit, Population
+from evojax_core.algorithms.base.refusals import for_objectives
 from evojax_core.engine.baseline import Baseline
+from evojax_core.engine.fronts import EvaluationLog, FrontTracking, PastFronts
 from evojax_core.engine.initial import RunStarts
 from evojax_core.engine.objective import EvalContext, Objective, batch_size
 from evojax_core.engine.tracking import RunStats
@@ -45,6 +48,7 @@ class RunState:
         baseline: On a noisy problem with a starting solution, the comparison with that solution.
         validated: With a validation function, the best solution by it.
         position: `(2,)`. With `batches`, the loader's `Position` after the latest generation.
+        fronts: With several objectives, what the host needs to measure the front over time.
     """
 
     key: UInt32[Array, "2"]
@@ -56,6 +60,7 @@ class RunState:
     baseline: Baseline | None = None
     validated: Validated | None = None
     position: UInt32[Array, "2"] | None = None
+    fronts: PastFronts | EvaluationLog | None = None
 
     def population(self, algorithm: Algorithm) -> Population:
         """The algorithm's population, or else its latest candidates."""
@@ -75,6 +80,7 @@ class Search:
         milestones: `(milestones,)`. The costs whose hitting times are recorded, or None.
         context: The space's context at the start of a run.
         triggers: `(triggers,)`. The evaluation counts at which the best cost is recorded, or None.
+        front_tracking: What to keep of the past if there are several objectives, or None.
     """
 
     algorithm: Algorithm
@@ -83,6 +89,7 @@ class Search:
     milestones: Real[Array, " milestones"] | None = None
     context: PyTree = None
     triggers: UInt32[Array, " triggers"] | None = None
+    front_tracking: FrontTracking | None = eqx.field(static=True, default=None)
 
     def begin(self, key: UInt32[Array, "2"]) -> RunState:
         """The state before the first generation, with `initial` evaluated."""
@@ -108,12 +115,21 @@ class Search:
         position = None if objective.window is None else jnp.zeros(2, jnp.uint32)
         run = RunState(key, stats, *jax.tree.map(jnp.asarray, fields), position=position)
         run = self._validated(run)
-        if algorithm.population(run.algorithm_state) is not None:
+        if algorithm.population(run.algorithm_state) is None:
+            candidates, _ = self._ask_shapes(run)
+            size = batch_size(candidates)
+            is_implicit = isinstance(candidates, Implicit)
+            run = replace(
+                run, latest=seeds.unscored(None, size) if is_implicit else objective.blank(size)
+            )
+        if self.front_tracking is None or objective.output_spec.objectives == 1:
             return run
-        candidates, _ = self._ask_shapes(run)
-        if isinstance(candidates, Implicit):
-            return replace(run, latest=seeds.unscored(None, len(candidates)))
-        return replace(run, latest=objective.blank(length(candidates)))
+        if not self.front_tracking.is_unbounded:
+            return replace(
+                run, fronts=PastFronts.open(self.front_tracking.slots, run.population(algorithm))
+            )
+        size = batch_size(self._ask_shapes(run)[0])
+        return replace(run, fronts=EvaluationLog.open(objective, seeds, size))
 
     def advance(self, run: RunState) -> RunState:
         """One generation: ask, evaluate, tell, and update the statistics."""
@@ -142,6 +158,9 @@ class Search:
             context = objective.space.gathered(context, scored.details.aux, is_valid(scored.costs))
         latest = None if run.latest is None else scored
         new = RunState(run.key, stats, state, latest, context, context, run.baseline, run.validated)
+        if run.fronts is not None:
+            fronts = run.fronts.after(eval_context.generation, new.population(algorithm), scored)
+            new = replace(new, fronts=fronts)
         if objective.window is not None:
             new = replace(new, position=objective.window.position_after(eval_context.generation))
         if objective.noise:
@@ -198,7 +217,7 @@ class Search:
             raise ValueError(
                 f"{name} needs one number for one solution, but the function returned {count}. "
                 "It is given a single solution, never a population. Combine several terms with a "
-                "sum or a mean, or keep them as objectives with evo.NSGA2() or evo.NSGA3(). An "
+                f"sum or a mean, or keep them as objectives with {for_objectives(count)}. An "
                 "algorithm of your own that ranks several objectives must return "
                 "evo.Traits(multi_objective=True) from its `traits`."
             )

@@ -233,5 +233,5 @@ class _StubObjective:
 def _with_stub_objective(search: Search) -> Search:
     stub = Variant(_StubObjective(search.objective.output_spec), ())
     objective = dataclasses.replace(search.objective, data=(), variants=(stub,))
-    # Hitting times are left out too, so that a digest does not depend on the target.
-    return dataclasses.replace(search, objective=objective, milestones=None)
+    # Hitting times and past fronts are left out too, so that a digest does not depend on them.
+    return dataclasses.replace(search, objective=objective, milestones=None, front_tracking=None)

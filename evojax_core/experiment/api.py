@@ -58,6 +58,7 @@ def run(
     history: int = _RUN_HISTORY,
     metrics: Mapping[str, Metric] | None = None,
     record: Mapping[str, StateFunction] | None = None,
+    unbounded_archive: bool | None = None,
     callback: Callable[[Result], object] | None = None,
     every: int | None = None,
     checkpoint: Folder | None = None,
@@ -89,11 +90,13 @@ def run(
         initial: Solutions to start from. All are evaluated and counted in generation 1. Or an
             earlier `Result`, of any algorithm: run i then starts from the best of its run i.
         resume: A `Result` of this search, to go on from, bit for bit. Budgets are totals. `runs`,
-            `seed`, `initial`, `history`, `metrics`, `record` and `backend` are taken from it
-            unless you give them.
+            `seed`, `initial`, `history`, `metrics`, `record`, `unbounded_archive` and `backend` are
+            taken from it unless you give them.
         history: The maximum number of history records. Longer runs are recorded at a wider stride.
         metrics: Functions of the population's `(solutions, values)` to record, by name.
         record: JAX functions of one run's `State` to record in the history, by name.
+        unbounded_archive: With several objectives, whether `result.front` and its indicators come
+            from all solutions ever evaluated, in place of the population. By default they do not.
         callback: A Python function of the result so far, called when all runs have done another
             `every` generations or have stopped. Returning True stops all runs. If it raises an
             error, the error's `result` holds the work so far.
@@ -132,7 +135,7 @@ def run(
     )
     options = checkpoint, accept_changes, progress, executor, backend, record, callback, every
     call = Call("run", budget, runs, integer_seed(seed), history, initial, (), metrics, *options)
-    call = _completed(call, resume, seed=seed, history=history)
+    call = _completed(call, resume, unbounded_archive, seed=seed, history=history)
     return execute(
         [(None, algorithm)],
         [problem],
@@ -161,6 +164,7 @@ def sweep(
     history: int = _SWEEP_HISTORY,
     metrics: Mapping[str, Metric] | None = None,
     record: Mapping[str, StateFunction] | None = None,
+    unbounded_archive: bool | None = None,
     callback: Callable[[Study], object] | None = None,
     every: int | None = None,
     checkpoint: Folder | None = None,
@@ -233,15 +237,18 @@ def sweep(
     call = Call(
         "sweep", budget, runs, integer_seed(seed), history, initial, levels, metrics, *options
     )
-    call = _completed(call, resume, seed=seed, history=history, errors=errors)
+    call = _completed(call, resume, unbounded_archive, seed=seed, history=history, errors=errors)
     return execute(
         titled, problems, call, lambda cells, reason: Study.of(cells, reason, call.described())
     )
 
 
-def _completed(call: Call, resume: object, **given: object) -> Call:
+def _completed(call: Call, resume: object, unbounded_archive: bool | None, **given: object) -> Call:
     """The call, with the keywords that were left out taken from `resume` or `initial`."""
+    if unbounded_archive is not None:
+        call = dataclasses.replace(call, unbounded_archive=unbounded_archive)
     if resume is not None:
+        given["unbounded_archive"] = unbounded_archive
         given |= {"runs": call.runs, "metrics": call.metrics, "record": call.record}
         omitted = [
             name

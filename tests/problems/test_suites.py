@@ -70,7 +70,7 @@ def check_pbo(function, n, instances):
         batches.append(best ^ (generator.random((100, n)) < np.linspace(0, 1, 100)[:, None] ** 3))
     for problem, batch, values in zip(problems, batches, values_of(problems, batches), strict=True):
         reference = ioh.get_problem(function, problem.labels["instance"], n, ioh.ProblemClass.PBO)
-        assert problem.labels["family"] == f"{reference.meta_data.name}({n})"
+        assert problem.labels["family"].startswith(f"{reference.meta_data.name}({n}")
         np.testing.assert_allclose(values, reference(batch.astype(int).tolist()), 1e-12, 1e-12)
         if problem.optimal_solution is not None:
             assert values[0] == problem.optimum == pytest.approx(reference.optimum.y, rel=1e-12)

@@ -282,6 +282,10 @@ class HostDriver:
             table.set_partial_stats(row, _with_calls(run.stepper, calls))
 
     def _write_back(self, run: HostRun, table: RunTable, row: int) -> None:
+        if table.archives is not None:
+            for log in run.stepper.logs:
+                table.archives.add(row, log)
+            run.stepper.logs.clear()
         table.write_row(row, run.stepper.stage, run.stepper.state())
         run.settle()
 

@@ -21,6 +21,7 @@ from jaxtyping import PyTree
 
 from evojax_core._cache import cached_on_disk
 from evojax_core.algorithms.asynchronous import is_asynchronous
+from evojax_core.engine.fronts import EvaluationLog
 from evojax_core.engine.loop import ChunkInputs, ChunkState
 from evojax_core.engine.objective import EvalRequest, HostAnswer
 from evojax_core.engine.step import Search
@@ -46,6 +47,7 @@ class HostStepper:
 
     Attributes:
         upcoming: The first request of the next generation, even if the run has stopped.
+        logs: For an unbounded archive, one for each completed generation that it has yet to get.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class HostStepper:
         self.request: EvalRequest | None = None
         # The answers given since the last completed generation.
         self.answers: list[HostAnswer] = []
+        self.logs: list[EvaluationLog] = []
         self._host_stop: Stop | None = None
         self._keyed: tuple[EvalRequest, Batch] | None = None
         layout = layout_of(self._structure)
@@ -172,6 +175,8 @@ class HostStepper:
             self._last_generation = packed
             self.answers = []
         self.generations += self._step is _advance
+        if self._step is _advance and isinstance(self.layout.shapes.run.fronts, EvaluationLog):
+            self.logs.append(self.layout.tree.unflatten(self.state()).run.fronts)
         if stop_reason == Stop.RUNNING:
             self._begin_step(_advance, self.upcoming)
         elif stop_reason == Stop.RESIZING:

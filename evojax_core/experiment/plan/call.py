@@ -13,6 +13,7 @@ from evojax_core.engine.history import Metric, Recorder
 from evojax_core.engine.state import StateFunction
 from evojax_core.experiment.plan.budget import Budget, Lengths
 from evojax_core.settings import check_integer
+from evojax_core.settings.extras import extra
 from evojax_core.settings.fields import MAX_COUNT
 
 F = TypeVar("F")
@@ -45,6 +46,7 @@ class Call:
     callback: Callable[[Any], object] | None = None
     every: int | None = None
     resume: object = None
+    unbounded_archive: bool = False
     # The `Budget.lengths` of the call that began the runs, if that was another.
     began_with: Lengths | None = None
 
@@ -70,6 +72,10 @@ class Call:
             )
         if self.backend not in ("auto", "xla", "fused"):
             raise ValueError(f"backend is 'auto', 'xla' or 'fused', not {self.backend!r}.")
+        if not isinstance(self.unbounded_archive, bool):
+            raise TypeError(f"unbounded_archive is True or False, not {self.unbounded_archive!r}.")
+        if self.unbounded_archive:
+            extra("moocore", "An unbounded archive")
         self.accept_changes = accepted_names(self.accept_changes)
         slots = check_integer(self.history, "history", 1, MAX_COUNT) | 1
         self.recorder = Recorder(slots, tuple(metrics.items()), tuple(record.items()))

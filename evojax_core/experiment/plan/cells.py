@@ -12,6 +12,7 @@ import numpy as np
 from evojax_core._compat import TracingOptions, fresh_traces
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.base.population import OutputSpec
+from evojax_core.engine.fronts import FrontTracking
 from evojax_core.engine.initial import check_independent, initial_context, initial_genomes
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.problem import Problem
@@ -162,6 +163,7 @@ def identify(cells: Sequence[Cell], call: Call) -> list[Identity]:
     common |= {
         name: repr(getattr(call.budget, name)) for name in ("target", "tolerance", "patience")
     }
+    common |= {"unbounded_archive": "True"} if call.unbounded_archive else {}
     common |= {f"metrics.{name}": "recorded" for name in call.metrics or ()}
     common |= {f"record.{name}": "recorded" for name in call.record or ()}
     of_algorithm = functools.cache(lambda index: settings_in(cells[index].algorithm, "algorithm"))
@@ -244,6 +246,7 @@ def _cells_on(
     context = initial_context(call.initial, problem.space)
     seed = seeds.problem_seed(call.seed, problem_key) if call.kind == "sweep" else call.seed
     options = TracingOptions.current()
+    tracking = FrontTracking(call.recorder.slots, call.unbounded_archive)
 
     def cell(named: _NamedAlgorithm) -> Cell:
         suited = problem.suited_to(named.algorithm)
@@ -287,7 +290,7 @@ def _cells_on(
         initial = genomes if suited is problem else initial_genomes(call.initial, suited.space)
         search_objective = dataclasses.replace(objective, space=suited.space)
         held_out_objective = dataclasses.replace(held_out or objective, space=suited.space)
-        search = Search(fitted, search_objective, initial, milestones, context, triggers)
+        search = Search(fitted, search_objective, initial, milestones, context, triggers, tracking)
         code = user_code.digests(search)
         return Cell(
             given,

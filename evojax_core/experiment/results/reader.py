@@ -19,7 +19,7 @@ from evojax_core.experiment.results.trials import Trials, trial_rows
 from evojax_core.experiment.runtime.table import RunTable
 
 T = TypeVar("T")
-_LARGE_ROWS = "solutions", "history"
+_LARGE_ROWS = "solutions", "history", "past_fronts"
 
 
 class Reader:
@@ -46,6 +46,7 @@ class Reader:
         keywords["every"] = (
             call.every if any(c.search.objective.validation for c in cells) else None
         )
+        keywords["unbounded_archive"] = call.unbounded_archive
         self_modified = functools.cache(ProblemIdentity.self_modified)
         identities = self._resumption.identities
         rows_of = {}
@@ -65,13 +66,14 @@ class Reader:
                     first_budget=call.first_budget.lengths,
                     table=snapshot,
                     rows=table.rows_of(index),
+                    archives=table.archives and table.archives[table.rows_of(index)],
                     calls=self._calls_of(cell.key) if table.on_host else {},
                     keywords=keywords,
                     function=cell.problem.fn if identity.opaque else None,
                 )
                 rows = read_rows(table, state, index, saved.rows, is_final=True)
                 rows |= trial_rows(saved.calls, table.runs)
-                large = {name: self._lazy(rows.pop(name)) for name in _LARGE_ROWS}
+                large = {name: self._lazy(rows.pop(name)) for name in _LARGE_ROWS if name in rows}
                 rows_of[cell] = copy_views(rows) | large | {"saved": saved}
         return [(cell.metadata, rows_of[cell]) for cell in cells]
 

@@ -5,6 +5,7 @@ can store. `make_result` needs only those arrays and the cell's metadata, so `lo
 """
 
 import functools
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -12,12 +13,18 @@ from jaxtyping import PyTree
 
 from evojax_core.algorithms.base.population import Details, Population
 from evojax_core.analysis.fronts import non_dominated
+from evojax_core.engine.fronts import PastFronts
 from evojax_core.engine.history import align_records
 from evojax_core.engine.snapshots import coco_triggers
 from evojax_core.engine.stopping import Stop
 from evojax_core.engine.tracking import RunStats
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results import result
+from evojax_core.experiment.results.front_history import (
+    FrontHistory,
+    archived_points,
+    stored_populations,
+)
 from evojax_core.experiment.results.held_out import held_out_values
 from evojax_core.experiment.results.lazy_copy import value_of
 from evojax_core.experiment.results.members import Members, as_is, index_arrays
@@ -26,6 +33,7 @@ from evojax_core.experiment.results.solution_sets import Archive, Front
 from evojax_core.experiment.results.trials import trials_frame
 from evojax_core.experiment.results.validation import with_validated_best
 from evojax_core.experiment.runtime.table import RunTable
+from evojax_core.experiment.runtime.unbounded import Stacked
 from evojax_core.kernels.costs import is_feasible, is_valid, worst
 from evojax_core.kernels.counting import Count
 from evojax_core.spaces import Bits, Space
@@ -78,6 +86,8 @@ def read_rows(
             "snapshots": None if stats.snapshots is None else stats.snapshots.costs,
             "held_out": held_out_values(cell, run) if has_held_out else None,
             "validation": validation,
+            "past_fronts": run.fronts.costs if isinstance(run.fronts, PastFronts) else None,
+            "unbounded": table.archives and _archive_rows(table.archives.stacked(rows), decode),
         }
         return {
             "best_solution": decode(stats.best.genomes, run.best_context),
@@ -93,6 +103,18 @@ def read_rows(
             "hit_costs": None if stats.hits is None else stats.hits.costs,
             "history": {name: records[name] for name in records.dtype.names},
         } | {name: part for name, part in optional.items() if part is not None}
+
+
+def _archive_rows(stacked: Stacked, decode: Callable[[PyTree], PyTree]) -> Rows:
+    members, past_costs, past_generations = stacked.archives
+    return {
+        "sizes": stacked.sizes,
+        "solutions": decode(members.genomes),
+        "costs": members.objectives,
+        "aux": members.details and members.details.aux,
+        "past_costs": past_costs,
+        "past_generations": past_generations,
+    }
 
 
 def _with_partial_stats(stats: RunStats, table: RunTable, rows: _Index) -> RunStats:
@@ -140,7 +162,7 @@ def make_result(metadata: CellMetadata, rows: Rows, unfinished: Stop, *, single:
         _population=builder.population,
         _trials=functools.partial(trials_frame, metadata, rows.get("trials"), single=single),
         mean=builder.deliver(builder.squeeze(rows["mean"])),
-        front=builder.front() if is_multi_objective else None,
+        front=builder.front if is_multi_objective else None,
         archive=builder.archive() if "niches" in rows else None,
         _select=functools.partial(builder.select, unfinished),
         _saved=rows.get("saved"),
@@ -274,7 +296,25 @@ class _ResultBuilder:
             records.pop("step_size", None),
             records,
         )
-        return result.History(generations, *self.squeeze(fields))
+        # A result that an earlier version stored has no past fronts.
+        if self.rows.keys().isdisjoint(("past_fronts", "unbounded")):
+            return result.History(generations, *self.squeeze(fields))
+        points = functools.partial(self.points_by_record, generations)
+        return FrontHistory(generations, *self.squeeze(fields), self.front, points)  # type: ignore[call-arg]
+
+    def points_by_record(self, generations: np.ndarray, run: int) -> Iterator[np.ndarray]:
+        """A run's feasible points at each of `generations`, with all objectives minimised."""
+        sign = np.where(self.metadata.maximize, -1.0, 1.0)
+
+        def minimised(costs: np.ndarray) -> np.ndarray:
+            return np.where(is_valid(costs), costs + sign * (self.metadata.offset or 0), np.nan)
+
+        if (archive := self.rows.get("unbounded")) is not None:
+            costs = minimised(archive["past_costs"][run])
+            return archived_points(costs, archive["past_generations"][run], generations)
+        slots = minimised(value_of(self.rows["past_fronts"])[run])
+        final = sign * np.array(self.front.values, ndmin=3, copy=None)[run]
+        return stored_populations(slots, final, int(self.rows["generations"][run]), generations)
 
     def snapshots(self) -> result.Snapshots | None:
         if "snapshots" not in self.rows:
@@ -286,8 +326,8 @@ class _ResultBuilder:
         values = self.values(costs, mask).astype(np.float64)
         return result.Snapshots(triggers, *self.squeeze((values, self.errors(costs, mask))))
 
-    def front(self) -> Front:
-        metadata = self.metadata
+    def non_dominated_members(self) -> Rows:
+        """Those of the final population, in the form of an unbounded archive's rows."""
         costs = np.asarray(self.evaluation.objectives)
         runs = zip(costs, self.is_feasible(self.evaluation), strict=True)
         fronts = [np.flatnonzero(mask)[non_dominated(points[mask])] for points, mask in runs]
@@ -295,10 +335,20 @@ class _ResultBuilder:
         is_point = np.arange(sizes.max()) < sizes[:, None]
         columns = np.zeros(is_point.shape, int)
         columns[is_point] = np.concatenate(fronts)
-        index = np.arange(len(costs))[:, None], columns
-        members = self.solutions, self.evaluation.details and self.evaluation.details.aux
-        solutions, aux = _nan_unless(is_point, index_arrays(members, index))
-        values = self.values(costs[index], is_point)
+        aux = self.evaluation.details and self.evaluation.details.aux
+        members = {"solutions": self.solutions, "costs": costs, "aux": aux}
+        return index_arrays(members, (np.arange(len(costs))[:, None], columns)) | {"sizes": sizes}
+
+    @functools.cached_property
+    def front(self) -> Front:
+        metadata = self.metadata
+        members = self.rows.get("unbounded") or self.non_dominated_members()
+        sizes = members["sizes"]
+        is_point = np.arange(sizes.max()) < sizes[:, None]
+        parts = members["solutions"], members["aux"], members["costs"]
+        solutions, aux, costs = index_arrays(parts, np.s_[:, : sizes.max()])
+        solutions, aux = _nan_unless(is_point, (solutions, aux))
+        values = self.values(costs, is_point)
         solutions, values, size, aux = self.squeeze((solutions, values, sizes, aux))
         reference = None if metadata.reference is None else np.array(metadata.reference)
         optimal = None if metadata.front is None else np.array(metadata.front)

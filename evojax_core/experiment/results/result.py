@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
+_MAXIMIZED_RECORDS = "hypervolume", "coverage", "qd_score"
+
 
 @dataclasses.dataclass(frozen=True)
 class Best:
@@ -106,8 +108,8 @@ class History:
             16 pairs.
         step_size: `(*runs, records)`. The mean step size, or None if the algorithm has none.
         metrics: Arrays `(*runs, records, ...)` by name: your own `metrics` and `record`, the best
-            solution's "violation" under constraints, an archive's "coverage", and the latest
-            "validation" score.
+            solution's "violation" under constraints, an archive's "coverage" and "qd_score", and
+            the latest "validation" score.
     """
 
     generations: Int[np.ndarray, " records"]
@@ -133,9 +135,10 @@ class History:
         return (vars(self) | self.metrics)[name]
 
     def __getattr__(self, name: str) -> np.ndarray:
-        if name not in vars(self).get("metrics", ()):
+        # While a history is being copied, it has no fields yet.
+        if "metrics" not in vars(self) or name not in self.keys():
             raise AttributeError(f"The history has no record {name!r}. See its keys().")
-        return self.metrics[name]
+        return self[name]
 
     def __repr__(self) -> str:
         return f"History({len(self.generations)} records up to generation {self.generations[-1]})"
@@ -169,7 +172,8 @@ class Result:
         seed: The seed with which `run` gives these runs. In a sweep each problem has its own.
             None once runs have been selected by indexing.
         backend: "xla" or "fused", whichever this call used. None in a loaded checkpoint.
-        history: A `History`, with the best value, the mean and more by generation.
+        history: A `History`, with the best value, the mean and more by generation. For several
+            objectives it is a `FrontHistory`, which adds the hypervolume and IGD+.
         population: A `Members`, with the final `solutions` and their `values`.
         trials: A DataFrame with one row for each call of a host function, or else None.
         mean: The centre of the search distribution as a solution, with `*runs` leading each array.
@@ -272,7 +276,7 @@ class Result:
         values = np.atleast_2d(self.history[record])
         steps = np.median(np.atleast_2d(self.history[x]), axis=0)
         names = x, f"{record} value" if is_value else record.replace("_", " "), self.problem
-        is_maximized = bool(self.maximize) and is_value
+        is_maximized = bool(self.maximize) if is_value else record in _MAXIMIZED_RECORDS
         return convergence(
             steps, values, label=self.algorithm, names=names, higher_is_better=is_maximized, ax=ax
         )

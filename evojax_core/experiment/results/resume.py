@@ -227,6 +227,8 @@ def _restore(table: RunTable, index: int, saved: SavedRuns, *, has_same_stop: bo
         stats = dataclasses.replace(state.run.stats, hits=hits)
         leaves = jax.tree.leaves(state._replace(run=dataclasses.replace(state.run, stats=stats)))
         table.restore(first_row + runs, stage, dict(enumerate(leaves)))
+        if table.archives is not None and saved.archives is not None:
+            table.archives.set(first_row + runs, (saved.archives[run] for run in runs))
         table.mark_unsaved(first_row + runs)
 
 

@@ -12,6 +12,7 @@ from evojax_core.experiment.plan.identity import Identity
 from evojax_core.experiment.results.lazy_copy import LazyCopy
 from evojax_core.experiment.results.trials import Trials
 from evojax_core.experiment.runtime.table import TableSnapshot
+from evojax_core.experiment.runtime.unbounded import UnboundedArchive
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class SavedRuns:
         target: The cost at which its runs were to stop.
         first_budget: The `Budget.lengths` of the call that began the runs.
         table: The table that holds them, in `rows`.
+        archives: Each run's unbounded archive, or None.
         calls: For a host function, each run's calls.
         keywords: Those keywords of the call that a resuming call need not repeat.
         function: A host function with parts that cannot be inspected, or else None.
@@ -42,6 +44,7 @@ class SavedRuns:
     first_budget: Lengths
     table: LazyCopy[TableSnapshot]
     rows: slice
+    archives: list[UnboundedArchive] | None
     calls: Mapping[int, Trials]
     keywords: Mapping[str, object]
     function: object

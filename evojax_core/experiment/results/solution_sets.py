@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Front:
     """The feasible, non-dominated members of the final population, without duplicate points.
 
+    With `unbounded_archive`, it is drawn from all solutions that were ever evaluated.
+
     `*runs` is the axis of runs, if there is one. Runs are then padded to the largest front, with
     NaN in the values and in real-valued solutions. `front[i]` is a `Member`, and iteration gives
     each. With an axis of runs, it is run i's front, and `front[run, i]` a member.
@@ -115,20 +117,43 @@ class Front:
         values = self.values if self.values.ndim == 2 else self.values[run]
         return plots.pareto({"found": values}, self.optimal, ax=ax)
 
+    def plot_attainment(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot the region that half of the runs attain, between those of any run and of all runs.
+
+        A run attains a point if its front dominates or equals it. It needs two objectives.
+
+        Args:
+            ax: The Matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes.
+        """
+        from evojax_core.analysis import attainment
+
+        return attainment.plot({"median run": self.by_run()}, self.maximize, self.optimal, ax=ax)
+
+    def by_run(self) -> list[Real[np.ndarray, "points objectives"]]:
+        """The values of each run's front, without padding."""
+        runs = zip(np.array(self.values, ndmin=3), np.atleast_1d(self.size), strict=True)
+        return [values[:size] for values, size in runs]
+
     def _indicator(self, indicator: Callable, points: ArrayLike | None, name: str) -> np.ndarray:
         """A quality indicator of each run's front against `points`, the argument called `name`."""
-        if points is None:
-            raise ValueError(
-                f"The problem has no {name}. Pass one here, or to Problem({name}=...)."
-            )
-        points = np.asarray(points, float)
-        count = self.values.shape[-1]
-        if points.shape[-1:] != (count,):
-            raise ValueError(f"There are {count} objectives, but {name} has shape {points.shape}.")
+        against = as_costs(self, points, name)
         sign = np.where(self.maximize, -1.0, 1.0)
-        runs = zip(np.array(self.values, ndmin=3), np.atleast_1d(self.size), strict=True)
-        scores = [indicator(sign * values[:size], sign * points) for values, size in runs]
+        scores = [indicator(sign * values, against) for values in self.by_run()]
         return np.reshape(scores, np.shape(self.size))[()]
+
+
+def as_costs(front: Front, points: ArrayLike | None, name: str) -> np.ndarray:
+    """An indicator's argument `name`, checked against the front, with all objectives minimised."""
+    if points is None:
+        raise ValueError(f"The problem has no {name}. Pass one here, or to Problem({name}=...).")
+    points = np.asarray(points, float)
+    count = front.values.shape[-1]
+    if points.shape[-1:] != (count,):
+        raise ValueError(f"There are {count} objectives, but {name} has shape {points.shape}.")
+    return np.where(front.maximize, -1.0, 1.0) * points
 
 
 def shared_reference(problem_fronts: list[Front]) -> Float[np.ndarray, " objectives"]:

@@ -16,7 +16,7 @@ from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results import combine, naming
 from evojax_core.experiment.results.readout import Rows, make_result
 from evojax_core.experiment.results.result import Result
-from evojax_core.experiment.results.solution_sets import shared_reference
+from evojax_core.experiment.results.solution_sets import Front, shared_reference
 from evojax_core.settings.grouping import grouped
 
 if TYPE_CHECKING:
@@ -529,11 +529,29 @@ class Study:
         """
         from evojax_core.analysis import plots
 
-        fronts = {name: front for name in self.algorithms if (front := self[name, problem].front)}
-        if len(fronts) < len(self.algorithms):
-            raise ValueError(f"The problem {problem!r} has one objective, and so no front.")
+        fronts = self._fronts_on(problem)
         points = {name: front.values[run] for name, front in fronts.items()}
         return plots.pareto(points, fronts[self.algorithms[0]].optimal, ax=ax)
+
+    def plot_attainment(self, problem: int | str = 0, *, ax: Axes | None = None) -> Axes:
+        """Plot the region that half of each algorithm's runs attain, on two objectives.
+
+        Each line is shaded from the region that any run attains to that which all runs attain.
+
+        Args:
+            problem: The problem's name or position.
+            ax: The Matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes.
+        """
+        from evojax_core.analysis import attainment
+
+        fronts = self._fronts_on(problem)
+        first = fronts[self.algorithms[0]]
+        styles = self._palette.styles
+        runs = {name: fronts[name].by_run() for name in styles}
+        return attainment.plot(runs, first.maximize, first.optimal, ax=ax)
 
     def plot_ecdf(
         self,
@@ -689,7 +707,7 @@ class Study:
         Path(path).write_text(page, "utf-8")
 
     def export_coco(self, folder: Folder) -> list[Path]:
-        """Write the runs on BBOB problems in COCO's format, for cocopp.
+        """Write the runs on `bbob` or `bbob_mixint` problems in COCO's format, for cocopp.
 
         Args:
             folder: The folder to write in.
@@ -760,6 +778,12 @@ class Study:
             for cell, result, budget in zip(metadata, results, self._budgets, strict=True)
         ]
         return with_families_split(cells)
+
+    def _fronts_on(self, problem: int | str) -> dict[str, Front]:
+        fronts = {name: front for name in self.algorithms if (front := self[name, problem].front)}
+        if len(fronts) < len(self.algorithms):
+            raise ValueError(f"The problem {problem!r} has one objective, and so no front.")
+        return fronts
 
     def _trials_on(self, problem: str | None, measure: str | None = None) -> list[Trials]:
         from evojax_core.analysis.trials import scored_by

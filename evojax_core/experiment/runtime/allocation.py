@@ -31,6 +31,11 @@ _SAFE_FRACTION = 1 / 64
 
 @gc_disabled()
 def make_tables(cells: list[Cell], call: Call, processes: Processes) -> list[RunTable]:
+    if call.unbounded_archive and processes.count > 1:
+        raise ValueError(
+            "unbounded_archive does not work across the processes of jax.distributed. Give each "
+            "process a sweep of its own, and add the studies."
+        )
     runs = call.runs or 1
     groups = make_groups(cells, call.recorder)
     total = sum(layout_of(group.structure).bytes * runs * group.cell_count for group in groups)
@@ -56,7 +61,7 @@ def make_tables(cells: list[Cell], call: Call, processes: Processes) -> list[Run
         for shared in group.shared_inputs:
             is_one_batch = runs * len(shared.cells) <= placement.batch_size
             stays = fit_on_device and owns_all and is_one_batch and not has_stages
-            kind = DeviceRunTable if stays else RunTable
+            kind = DeviceRunTable if stays and not call.unbounded_archive else RunTable
             tables.append(kind(group, shared, runs, placement, executable_type))
     return tables
 

@@ -1,6 +1,7 @@
 """The state of many runs on the host, and the batches in which it goes to a device."""
 
 import collections
+import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from evojax_core.engine.batches import Window
+from evojax_core.engine.fronts import EvaluationLog
 from evojax_core.engine.stopping import MAX_GENERATIONS, Stop
 from evojax_core.engine.tracking import RunStats
 from evojax_core.experiment.plan.cells import Cell
@@ -18,6 +20,7 @@ from evojax_core.experiment.plan.placement import Placement
 from evojax_core.experiment.plan.seeds import run_keys
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.runtime.executable import Executable, executable_of
+from evojax_core.experiment.runtime.unbounded import ArchiveColumn
 from evojax_core.kernels.records import record
 
 Leaves = Sequence[np.ndarray | Array]
@@ -69,6 +72,7 @@ class RunTable:
         pause_at: The generation after which runs wait, for a callback or for more batches.
         partial_stats: For rows that stopped within a generation, the statistics with that
             generation's finished host calls counted.
+        archives: The runs' unbounded archives, if they have any.
     """
 
     # Whether each chunk copies the batch's state to the device and back.
@@ -105,6 +109,8 @@ class RunTable:
         self.owned = np.ones(self.size, bool)
         self.pause_at = MAX_GENERATIONS + 1
         self.partial_stats: dict[int, RunStats] = {}
+        log = self.layout.shapes.run.fronts
+        self.archives = ArchiveColumn(log, self.size) if isinstance(log, EvaluationLog) else None
 
     @property
     def on_host(self) -> bool:
@@ -127,6 +133,12 @@ class RunTable:
     def is_due(self) -> np.ndarray:
         """For each row, whether it has generations to run before the next pause."""
         return self.is_running & (self.generations < self.pause_at)
+
+    def longest_chunk(self, stage: int) -> int:
+        """The most generations that may pass before the state comes back to the table."""
+        if self.archives is None:
+            return MAX_GENERATIONS
+        return layout_of(self.group.structure.at_stage(stage)).shapes.run.fronts.generations.size
 
     def rows_of(self, cell_index: int) -> slice:
         return slice(cell_index * self.runs, (cell_index + 1) * self.runs)
@@ -252,6 +264,10 @@ class RunTable:
         positions = slice(None) if batch.active.all() else batch.active
         for column, values in zip(self.columns(batch.stage), leaves, strict=True):
             column[rows] = np.asarray(values)[positions]
+        if self.archives is not None:
+            logs = self.layout.tree.unflatten(self.columns(batch.stage)).run.fronts
+            for row in rows.tolist():
+                self.archives.add(row, jax.tree.map(operator.itemgetter(row), logs))
         self._after_write(rows, batch.stage)
         return rows
 

@@ -278,6 +278,8 @@ class Checkpoint:
             )
         rows = index * table.runs + cell_runs.runs[mask]
         table.restore(rows, block["stage"], dict(enumerate(state)))
+        if table.archives is not None:
+            table.archives.restore(rows, [leaf[cell_runs.rows][mask] for leaf in block["archives"]])
         if _repeatable_rules(cell_runs.budget) != _repeatable_rules(self._call["budget"]):
             table.reopen(rows)
         stored_code = self._stored[cell_runs.key].code
@@ -312,6 +314,7 @@ class Checkpoint:
                 "runs": rows % table.runs,
                 "stage": stage,
                 "state": states.to_named_arrays(layout, state),
+                "archives": table.archives and jax.tree.leaves(table.archives.stacked(rows)),
                 "results": jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts),
             }
 

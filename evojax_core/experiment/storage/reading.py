@@ -129,16 +129,18 @@ def _merge_runs(earlier: Rows | None, cell_runs: CellRuns, runs: int) -> Rows:
     runs = max(runs, int(cell_runs.runs.max()) + 1)
 
     def merge(new: np.ndarray, old: np.ndarray | None = None) -> np.ndarray:
-        # Categorical options are JSON strings, and a later file's may be longer.
-        if old is None or len(old) < runs or old.dtype < new.dtype:
-            fill = "null" if new.dtype.kind == "U" else 0
-            dtype = new.dtype if old is None else max(old.dtype, new.dtype)
-            size = runs if old is None else max(runs, len(old))
-            larger = np.full((size, *new.shape[1:]), fill, dtype)
+        shape: tuple[int, ...] = (runs, *new.shape[1:])
+        dtype = new.dtype
+        if old is not None:
+            # A later file may have a larger unbounded archive, or longer categorical options.
+            shape = tuple(map(max, shape, old.shape))
+            dtype = max(old.dtype, dtype)
+        if old is None or (old.shape, old.dtype) != (shape, dtype):
+            larger = np.full(shape, "null" if dtype.kind == "U" else 0, dtype)
             if old is not None:
-                larger[: len(old)] = old
+                larger[*map(slice, old.shape)] = old
             old = larger
-        old[cell_runs.runs] = new[cell_runs.rows]
+        old[cell_runs.runs, *map(slice, new.shape[1:])] = new[cell_runs.rows]
         return old
 
     return jax.tree.map(merge, cell_runs.block["results"], *([] if earlier is None else [earlier]))

@@ -57,6 +57,10 @@ def pbo(
     solution = None
     if plain.solution is not None:
         solution = plain.solution ^ flips if order is None else plain.solution[np.argsort(order)]
+    # Without an optimum, the instances have no errors in common that studies could pool.
+    family = (
+        f"{plain.name}({n}, instance={instance})" if plain.optimum is None else f"{plain.name}({n})"
+    )
     offset = scale * (plain.optimum or 0) + shift
 
     def from_optimum(words: Array, scale: Array, flips: Array, order: Array | None) -> Array:
@@ -78,7 +82,7 @@ def pbo(
         encoded=True,
         name=f"pbo_f{function:02}_i{instance:02}_d{n}",
         labels={
-            "family": f"{plain.name}({n})",
+            "family": family,
             "suite": "pbo",
             "function": function,
             "dimension": n,
