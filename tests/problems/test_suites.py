@@ -1,6 +1,7 @@
 """bbob-mixint, PBO, WFG and the engineering designs against the libraries that define them."""
 
 import itertools
+import json
 import math
 
 import cocoex
@@ -203,3 +204,29 @@ def test_gear_train_optimum_is_the_least_of_all_designs():
 def test_bad_arguments_are_refused(make, arguments, message):
     with pytest.raises(ValueError, match=message):
         make(*arguments)
+
+
+def test_pbo_export_is_what_iohs_logger_writes_for_the_same_strings(tmp_path):
+    problems = [evo.problems.pbo(14, 9, 52), evo.problems.pbo(18, 9, 3)]
+    record = {"bits": lambda state: state.population.solution}
+    search = evo.RandomSearch(population_size=1)
+    study = evo.sweep(search, problems, generations=12, record=record)
+    (ours,) = study.export_ioh(tmp_path / "ours")
+    for problem, result in zip(problems, study.results, strict=True):
+        function, instance = problem.labels["function"], problem.labels["instance"]
+        reference = ioh.get_problem(function, instance, 9, ioh.ProblemClass.PBO)
+        logger = ioh.logger.Analyzer(
+            [ioh.logger.trigger.ALWAYS], root=str(tmp_path / str(function))
+        )
+        reference.attach_logger(logger)
+        reference(result.history["bits"].reshape(-1, 9).astype(int).tolist())
+        reference.reset()
+        logger.close()
+        pattern = f"**/IOHprofiler_f{function}_*"
+        folders = ours, tmp_path / str(function)
+        found, logged = (np.loadtxt(next(f.glob(f"{pattern}.dat")), skiprows=1) for f in folders)
+        best_so_far = np.maximum.accumulate(logged[:, 1])
+        np.testing.assert_allclose(found[:, 1], best_so_far[found[:, 0].astype(int) - 1])
+        found, logged = (json.loads(next(f.glob(f"{pattern}.json")).read_text()) for f in folders)
+        for key in ("function_id", "function_name", "maximization"):
+            assert found[key] == logged[key]
