@@ -26,7 +26,7 @@ def without_indicators():
         return {"coverage": scores(*arguments)["coverage"]}
 
     with (
-        mock.patch.object(cells, "FrontTracking", lambda *_: None),
+        mock.patch.object(cells, "FrontTracking", return_value=None),
         mock.patch.object(history, "_archive_scores", coverage_alone),
     ):
         yield
