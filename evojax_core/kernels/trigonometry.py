@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from evojax_core._compat import Kernel
 from evojax_core.kernels.elementary import polynomial
+from evojax_core.kernels.xla.cond import cond_any
 from evojax_core.kernels.xla.tiles import elementwise, in_tiles
 
 # π/2 as a sum. The first two parts have 33 bits, so their products with a 20-bit integer are exact.
@@ -26,14 +27,17 @@ _TERMS = {np.dtype(np.float32): 5, np.dtype(np.float64): 8}
 
 
 def _by_series(angle: Array, quarter_turns: int) -> Array:
-    """sin(angle + quarter_turns π/2), by Cody and Waite's reduction and Taylor's series."""
+    """sin(angle + quarter_turns π/2), by Cody and Waite's reduction and Taylor's series.
+
+    It is NaN for an angle that is too large for that reduction.
+    """
     with jax.enable_x64():
         rest = angle.astype(jnp.float64)
         turns = jnp.floor(rest * (2 / math.pi) + 0.5)
         for part in _HALF_PI:
             rest -= turns * part
         quadrant = turns.astype(jnp.int32) + np.int32(quarter_turns)
-        rest = rest.astype(angle.dtype)
+        rest = jnp.where(jnp.abs(angle) <= _MAX_ANGLE, rest.astype(angle.dtype), jnp.nan)
     is_cosine = (quadrant & 1) == 1
     square = rest * rest
     sine, cosine = (
@@ -52,14 +56,11 @@ def _by_series(angle: Array, quarter_turns: int) -> Array:
 def _on_cpu(exact: Kernel, quarter_turns: int, angles: Array) -> Array:
     if angles.dtype not in _TERMS or len(angles) < _MIN_SIZE:
         return in_tiles(exact, angles)
-    series = functools.partial(_by_series, quarter_turns=quarter_turns)
-    is_small = jnp.abs(angles) <= _MAX_ANGLE
-    values = in_tiles(series, angles)
-    # Small angles keep their values in either branch, so that no run's bits depend on another's.
-    return lax.cond(
-        is_small.all(),
-        lambda values: values,
-        lambda values: jnp.where(jnp.abs(angles) <= _MAX_ANGLE, values, exact(angles)),
+    values = in_tiles(functools.partial(_by_series, quarter_turns=quarter_turns), angles)
+    # Small angles keep their values either way, so that no run's bits depend on another's.
+    return cond_any(
+        jnp.isnan(values.sum()),
+        lambda values: jnp.where(jnp.isnan(values), exact(angles), values),
         values,
     )
 
