@@ -17,12 +17,15 @@ from evojax_core.algorithms.gp import GP
 from evojax_core.algorithms.lm_ma_es import LMMAES
 from evojax_core.algorithms.local_search import OnePlusOne, SimulatedAnnealing
 from evojax_core.algorithms.map_elites import MAPElites
+from evojax_core.algorithms.moead import MOEAD
 from evojax_core.algorithms.neat import NEAT
 from evojax_core.algorithms.nes import PGPE, SNES, OpenES
 from evojax_core.algorithms.nsga import NSGA2, NSGA3
 from evojax_core.algorithms.pso import PSO
 from evojax_core.algorithms.random_search import RandomSearch
+from evojax_core.algorithms.rvea import RVEA
 from evojax_core.algorithms.shade import SHADE
+from evojax_core.algorithms.sms_emoa import SMSEMOA
 from evojax_core.algorithms.wrappers.constraints import EpsilonLevel, Penalty, StochasticRanking
 from evojax_core.algorithms.wrappers.islands import Islands
 from evojax_core.algorithms.wrappers.memetic import Baldwinian, Lamarckian
@@ -71,13 +74,16 @@ __all__ = [
     "GA",
     "GP",
     "LMMAES",
+    "MOEAD",
     "NEAT",
     "NSGA2",
     "NSGA3",
     "PBIL",
     "PGPE",
     "PSO",
+    "RVEA",
     "SHADE",
+    "SMSEMOA",
     "SNES",
     "UMDA",
     "XNES",

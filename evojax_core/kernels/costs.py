@@ -56,6 +56,16 @@ def feasible_first(costs: ArrayT, violations: NumPyOrJax) -> ArrayT:
     return xp.where(is_valid(costs) & xp.isfinite(violations), ranked, worst(dtype))
 
 
+def rescored(costs: Array, scores: Array) -> Array:
+    """Float costs in which the feasible have `scores`, and all others follow in the same order."""
+    dtype = float_type(costs)
+    others = costs
+    if costs.dtype.kind == "i":
+        # The band has as many values in both dtypes.
+        others = (costs - (worst(costs.dtype) - worst(dtype).view(costs.dtype))).view(dtype)
+    return jnp.where(is_feasible(costs), jnp.minimum(scores, highest_feasible(dtype)), others)
+
+
 def _below_infeasible(costs: ArrayT) -> ArrayT:
     """Costs with the largest ones compressed, in order, to stay below the infeasible band."""
     xp = costs.__array_namespace__()

@@ -1,4 +1,4 @@
-"""Sorting and ranking by cost. Ties always go to the lower index.
+"""Sorting and ranking by cost. Ties go to the lower index, unless stated.
 
 Costs are floats other than NaN, or signed integers above their dtype's minimum. A short row is
 ranked by comparing all pairs and counting, and a long one by XLA's sort. The private kernels take a
@@ -66,6 +66,17 @@ def rank_utilities(utilities: NumPyOrJax, costs: Num[Array, " n"]) -> Float[Arra
     totals = take(cumulative, last + 1) - take(cumulative, first)
     means = totals / (last + 1 - first).astype(utilities.dtype)
     return jnp.where(first == last, take(utilities, first), means)
+
+
+def best_in_groups(costs: Num[Array, " n"], groups: Int[Array, " n"], count: int) -> Array:
+    """For each of `count` groups, the index of its lowest cost. Ties go to the higher index.
+
+    A group gets -1 if it has no cost below the worst. `groups` must be in range.
+    """
+    lowest = jnp.full(count, worst(costs.dtype)).at[groups].min(costs, **IN_BOUNDS)
+    is_best = (costs < worst(costs.dtype)) & (costs == take(lowest, groups))
+    indices = jnp.where(is_best, jnp.arange(len(costs), dtype=jnp.int32), -1)
+    return jnp.full(count, -1, jnp.int32).at[groups].max(indices, **IN_BOUNDS)
 
 
 def tie_bounds(values: Array) -> tuple[Array, Array]:

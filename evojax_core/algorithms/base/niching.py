@@ -1,14 +1,11 @@
 """NSGA-III's niching: within a front, prefer members of the least crowded reference directions."""
 
-import math
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import excess, worst
-from evojax_core.kernels.lattices import simplex_lattice
 from evojax_core.kernels.nearest import nearest
 from evojax_core.kernels.pareto import order_by_rank
 from evojax_core.kernels.sorting import argbest, invert, tie_bounds
@@ -61,25 +58,6 @@ def niche_order(
     order = order_by_rank(niches, priority)
     rounds = jnp.arange(len(points), dtype=jnp.int32) - tie_bounds(take(niches, order))[0]
     return take(rounds, invert(order)).astype(scaled.dtype) + between
-
-
-def reference_directions(objectives: int, limit: int) -> Float[np.ndarray, "directions objectives"]:
-    """Returns the largest Das-Dennis lattice of at most `limit` points.
-
-    If all of it lies on the boundary of the simplex, an inner layer is added.
-    """
-    outer = _largest_lattice(objectives, limit)
-    remaining = limit - len(outer)
-    if objectives == 1 or (outer > 0).all(axis=1).any() or remaining < objectives:
-        return outer
-    return np.concatenate([outer, _largest_lattice(objectives, remaining) / 2 + 0.5 / objectives])
-
-
-def _largest_lattice(objectives: int, limit: int) -> Float[np.ndarray, "points objectives"]:
-    divisions = 1
-    while objectives > 1 and math.comb(divisions + objectives, objectives - 1) <= limit:
-        divisions += 1
-    return simplex_lattice(objectives, divisions)
 
 
 def _normalised(points: Array, feasible: Array, in_first_front: Array) -> Float[Array, "n m"]:

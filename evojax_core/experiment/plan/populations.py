@@ -6,7 +6,6 @@ from evojax_core.algorithms.asynchronous import is_asynchronous
 from evojax_core.algorithms.base import Algorithm
 from evojax_core.algorithms.es import ES
 from evojax_core.algorithms.ga import GA
-from evojax_core.algorithms.nsga import NSGA3
 from evojax_core.algorithms.wrappers.islands import Islands
 from evojax_core.algorithms.wrappers.wrapper import Wrapper
 from evojax_core.engine.tracing.inspection import is_ours
@@ -77,7 +76,7 @@ def _default_size(algorithm: Algorithm, space: Space) -> int:
     if isinstance(algorithm, ES):
         is_default = algorithm.parents is None and algorithm.offspring is None
         return algorithm.replacement.offspring if is_default else 0
-    if isinstance(algorithm, NSGA3) and algorithm.directions is not None:
+    if getattr(algorithm, "directions", None) is not None:
         return 0
     size = getattr(algorithm, "population_size", 0)
     if size is None and is_ours(type(algorithm)):
