@@ -8,6 +8,7 @@ from evojax_core.algorithms.base.algorithm import Algorithm, Traits
 from evojax_core.algorithms.base.population import Details, Population
 from evojax_core.algorithms.clonal_selection import ClonalSelection
 from evojax_core.algorithms.cma_es import CMAES, SepCMAES
+from evojax_core.algorithms.cma_mae import CMAMAE
 from evojax_core.algorithms.cr_fm_nes import CRFMNES
 from evojax_core.algorithms.de import DE
 from evojax_core.algorithms.eda import CEM, PBIL, UMDA
@@ -20,6 +21,7 @@ from evojax_core.algorithms.map_elites import MAPElites
 from evojax_core.algorithms.moead import MOEAD
 from evojax_core.algorithms.neat import NEAT
 from evojax_core.algorithms.nes import PGPE, SNES, OpenES
+from evojax_core.algorithms.novelty_search import NoveltySearch
 from evojax_core.algorithms.nsga import NSGA2, NSGA3
 from evojax_core.algorithms.pso import PSO
 from evojax_core.algorithms.random_search import RandomSearch
@@ -67,6 +69,7 @@ __all__ = [
     "ARS",
     "CEM",
     "CMAES",
+    "CMAMAE",
     "CRFMNES",
     "DE",
     "EP",
@@ -105,6 +108,7 @@ __all__ = [
     "MAPElites",
     "Mixed",
     "Network",
+    "NoveltySearch",
     "OnePlusOne",
     "OpenES",
     "Penalty",

@@ -57,6 +57,11 @@ MAKERS = {
     evo.EpsilonLevel: lambda: evo.EpsilonLevel(evo.DE()),
     evo.StochasticRanking: lambda: evo.StochasticRanking(evo.DE(population_size=20)),
     evo.MAPElites: lambda: evo.MAPElites(grid=3),
+    evo.CMAMAE: lambda: evo.CMAMAE(grid=3, emitters=2, population_size=10),
+    # By default it ignores the value, so it would not converge.
+    evo.NoveltySearch: lambda: evo.NoveltySearch(
+        grid=3, population_size=20, neighbours=3, memory=30, value_weight=0.8
+    ),
     evo.GP: lambda: evo.GP(population_size=100),
     evo.AntColony: lambda: evo.AntColony(local_search=None, beta=0, evaporation=0.1),
 }
@@ -129,7 +134,7 @@ def numbers_in(solutions):
 
 def scored(algorithm, value, unit):
     """The value with whatever else the algorithm is there for."""
-    if isinstance(algorithm, evo.MAPElites):
+    if algorithm.traits.descriptor_size:
         return evo.Score(value, descriptor=unit[:2])
     if isinstance(algorithm, evo.Penalty | evo.EpsilonLevel | evo.StochasticRanking):
         return evo.Score(value, inequalities=0.1 - unit[3])

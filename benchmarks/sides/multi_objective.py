@@ -57,7 +57,9 @@ def pymoo_front(method, name, generations, seed, **options):
         "SMSEMOA": lambda: SMSEMOA(count, **options),
     }
     sizes = {"n_var": size} | ({} if name.startswith("zdt") else {"n_obj": objectives})
-    return minimize(get_problem(name, **sizes), makers[method](), ("n_gen", generations), seed=seed).F
+    return minimize(
+        get_problem(name, **sizes), makers[method](), ("n_gen", generations), seed=seed
+    ).F
 
 
 def pagmo_front(name, generations, seed):
