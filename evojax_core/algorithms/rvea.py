@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from evojax_core.algorithms.base import InitialPopulation, Population
-from evojax_core.algorithms.base.decomposition import (
-    Decomposition,
+from evojax_core.algorithms.base.decomposition import Decomposition
+from evojax_core.algorithms.base.generational import GAState
+from evojax_core.algorithms.base.multi_objective import (
     extent_of,
     lowest_of,
     most_feasible,
     points_of,
     scaled,
 )
-from evojax_core.algorithms.base.generational import GAState
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import float_type, is_valid, rescored
 from evojax_core.kernels.nearest import nearest

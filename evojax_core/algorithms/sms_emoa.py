@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Population
-from evojax_core.algorithms.base.decomposition import extent_of, lowest_of, scaled
+from evojax_core.algorithms.base.multi_objective import extent_of, lowest_of, scaled
 from evojax_core.algorithms.base.pareto_survival import ParetoSurvival, violation_tournaments
 from evojax_core.algorithms.base.refusals import for_objectives
 from evojax_core.kernels import random

@@ -110,6 +110,14 @@ class Algorithm(Part, Generic[SpaceT, StateT]):
         """
         return self
 
+    def for_equalities(self, space: Space) -> "Algorithm":
+        """Returns this algorithm with its defaults for several objectives under equalities.
+
+        `run` and `sweep` call it on the unfitted algorithm just before `fitted`, if a traced function
+        returns both and there is a budget of generations or evaluations. Otherwise call it yourself.
+        """
+        return self
+
     @abc.abstractmethod
     def init(self, space: SpaceT, seeds: Population, key: PRNGKeyArray) -> StateT:
         """Returns the state before the first generation.

@@ -7,30 +7,27 @@ from typing import Any, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from evojax_core.algorithms.base import Population, Traits
 from evojax_core.algorithms.base.directions import are_given, directions_field, reference_directions
 from evojax_core.algorithms.base.generational import GAState
-from evojax_core.algorithms.base.mating import Mating
+from evojax_core.algorithms.base.multi_objective import MultiObjective
 from evojax_core.kernels import random
-from evojax_core.kernels.costs import excess, is_feasible, is_valid, worst
 from evojax_core.kernels.trees import select, take
 from evojax_core.operators.crossover import Crossover
 from evojax_core.operators.defaults import Choice, operator_field
-from evojax_core.operators.mutation import Mutation, Polynomial
+from evojax_core.operators.mutation import Mutation
 from evojax_core.settings import Number, count
-from evojax_core.spaces import Genomes, Real, Space
+from evojax_core.spaces import Genomes, Space
 
 # All pairs of directions are compared.
 _MAX_DIRECTIONS = 20_000
-# The largest scaled objective, whose square must stay finite.
-_MAX_SCALED = 1e12
 
 S = TypeVar("S", bound=GAState)
 
 
-class Decomposition(Mating[S]):
+class Decomposition(MultiObjective[S]):
     """Offspring compete with the parents for the directions. A subclass says for which, and how."""
 
     _: dataclasses.KW_ONLY
@@ -70,9 +67,6 @@ class Decomposition(Mating[S]):
     @property
     def traits(self) -> Traits:
         return Traits(multi_objective=True, gathers_population=True)
-
-    def default_mutation(self, space: Space) -> Mutation | None:
-        return Polynomial() if isinstance(space, Real) else super().default_mutation(space)
 
     def ask(self, space: Space, state: S, key: PRNGKeyArray) -> tuple[Genomes, PyTree]:
         keys = random.split(key, 4)
@@ -116,33 +110,3 @@ class Decomposition(Mating[S]):
         lattice = reference_directions(objectives, size)[:size]
         others = np.random.default_rng(0).dirichlet(np.ones(objectives), size - len(lattice))
         return jnp.asarray(np.concatenate([lattice, others]), dtype)
-
-
-def points_of(members: Population) -> Array:
-    """Returns the objectives as a matrix, even if there is only one."""
-    return members.objectives.reshape(
-        len(members), np.prod(members.objectives.shape[1:], dtype=int)
-    )
-
-
-def most_feasible(costs: Array) -> Bool[Array, " n"]:
-    """Returns which members are feasible or, if none is, which were scored."""
-    feasible = is_feasible(costs)
-    return jnp.where(feasible.any(), feasible, is_valid(costs))
-
-
-def lowest_of(points: Array, mask: Bool[Array, " n"]) -> Array:
-    """Returns the least value of each objective among the points in `mask`."""
-    return jnp.where(mask[:, None], points, worst(points.dtype)).min(axis=0)
-
-
-def extent_of(points: Array, mask: Bool[Array, " n"], ideal: Array) -> Float[Array, " m"]:
-    """Returns how far the points in `mask` reach beyond `ideal`, in each objective."""
-    return jnp.where(mask[:, None], excess(points, ideal[None]), 0).max(axis=0)
-
-
-def scaled(points: Array, ideal: Array, extent: Array) -> Float[Array, "n m"]:
-    """Returns (points - ideal) / extent. An extent of 0 counts as the largest, or as 1."""
-    largest = extent.max()
-    unit = jnp.where(extent > 0, extent, jnp.where(largest > 0, largest, 1))
-    return jnp.minimum(excess(points, ideal[None]) / unit[None], _MAX_SCALED)

@@ -8,18 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Population, Traits
-from evojax_core.algorithms.base.generational import Generational, Replacement
+from evojax_core.algorithms.base.generational import GAState, Generational, Replacement
+from evojax_core.algorithms.base.multi_objective import MultiObjective
 from evojax_core.kernels import pareto, random
 from evojax_core.kernels.costs import highest_feasible, is_feasible
 from evojax_core.kernels.trees import take
 from evojax_core.operators.crossover import SBX, Crossover
 from evojax_core.operators.defaults import Choice, operator_field
-from evojax_core.operators.mutation import Mutation, Polynomial
+from evojax_core.operators.mutation import Mutation
 from evojax_core.settings import count
 from evojax_core.spaces import Real, Space
 
 
-class ParetoSurvival(Generational):
+class ParetoSurvival(MultiObjective[GAState], Generational):
     """Parents and offspring survive by front. A subclass's `survivors` cuts the last front."""
 
     population_size: int = count(100, least=2, most=10**6, kw_only=True)
@@ -38,9 +39,6 @@ class ParetoSurvival(Generational):
     def default_crossover(self, space: Space) -> Crossover | None:
         is_real = isinstance(space, Real)
         return SBX(0.9, gene_rate=0.5) if is_real else super().default_crossover(space)
-
-    def default_mutation(self, space: Space) -> Mutation | None:
-        return Polynomial() if isinstance(space, Real) else super().default_mutation(space)
 
     def select_parents(self, key: PRNGKeyArray, costs: Array, count: int) -> Int[Array, " count"]:
         # `survivors` sorts the population best first, so the lower index wins.

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
-from evojax_core.algorithms.base.algorithm import StateT
+from evojax_core.algorithms.base.algorithm import Algorithm, StateT
 from evojax_core.algorithms.base.population import Population, T, map_populations, populations_in
 from evojax_core.algorithms.wrappers.wrapper import StatefulWrapper, Wrapper
 from evojax_core.kernels import random
@@ -37,6 +37,18 @@ class _ConstraintHandling(Wrapper[StateT]):
                     f"{type(self).__name__} and {type(layer).__name__} both decide how infeasible "
                     "solutions rank, so the outer one would have no effect. Use one of them."
                 )
+
+    def for_equalities(self, space: Space) -> Self:
+        return self.replace(algorithm=_without_handling(self.algorithm.for_equalities(space)))
+
+
+def _without_handling(algorithm: Algorithm) -> Algorithm:
+    """Removes the constraint handling that `for_equalities` adds, in favour of the user's."""
+    if isinstance(algorithm, _ConstraintHandling):
+        return algorithm.algorithm
+    if isinstance(algorithm, Wrapper):
+        return algorithm.replace(algorithm=_without_handling(algorithm.algorithm))
+    return algorithm
 
 
 class _Reranking(_ConstraintHandling):

@@ -54,6 +54,7 @@ class TracedObjective:
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(parts))
         settings = problem.name, *self._cost_settings
         self.output_spec = _output_spec(self._output_tree, shapes, settings, jax.enable_x64.value)
+        self.has_equalities = parts.equalities is not None and parts.equalities.shape != (0,)
         self._varying_axes = [_compat.varying_axes(constant) for constant in closed.consts]
         if any(self._varying_axes):
             self.jaxpr = _compat.without_varying_casts(self.jaxpr)
