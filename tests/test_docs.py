@@ -51,10 +51,12 @@ def test_python_snippets(page, tmp_path, monkeypatch):
 
 
 def test_the_experiment_file(tmp_path):
+    (tmp_path / "my_module.py").write_text("def scipy_de(fn, space, budget, seed, popsize): ...")
     (text,) = code_blocks(ROOT / "docs" / "sweeps.md", "toml")
     (tmp_path / "study.toml").write_text(text)
     experiment = read_experiment(tmp_path / "study.toml")
     assert len(experiment["algorithms"]["Plain GA"]) == 4
+    assert len(experiment["algorithms"]["scipy_de"]) == 2
     assert len(experiment["problems"]) == 11
 
 

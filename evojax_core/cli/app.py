@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import os
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -14,7 +15,8 @@ from typer import Argument, Option
 import evojax_core as evo
 from evojax_core.cli.experiment_file import read_experiment
 from evojax_core.cli.outputs import write_output
-from evojax_core.experiment.api import load_study
+from evojax_core.cli.paper import files_of
+from evojax_core.cli.studies import combined, listed_in
 from evojax_core.experiment.distributed.kv_store import ClusterError
 
 _EXAMPLE = Path(__file__).with_name("example.toml")
@@ -29,6 +31,22 @@ class ExitCode(enum.IntEnum):
     INTERRUPTED = 130
 
 
+class FigureFormat(enum.StrEnum):
+    PDF = "pdf"
+    SVG = "svg"
+    PNG = "png"
+
+
+_Sources = Annotated[
+    list[Path],
+    Argument(
+        help="Studies to add up: a sweep's folder, finished or not; a folder or an archive of "
+        "COCO or ioh; a CSV file; or the [[studies]] of an experiment file."
+    ),
+]
+_Selections = Annotated[
+    list[str] | None, Option(help="Keep only these cells, as in dimension=2,5 or algorithm=DE.")
+]
 app = typer.Typer(
     help="Benchmark studies of evolutionary algorithms.",
     no_args_is_help=True,
@@ -72,8 +90,11 @@ def sweep(
     with _errors_as_exit_codes():
         if distributed or (coordinator, processes, process_id) != (None,) * 3:
             _join(coordinator, processes, process_id, heartbeat)
+        arguments = read_experiment(experiment)
+        # Read first, so that a bad file costs no runs.
+        others = listed_in(experiment)
         study = evo.sweep(
-            **read_experiment(experiment),
+            **arguments,
             checkpoint=out,
             accept_changes=accept_changes or (),
             backend=backend,
@@ -85,12 +106,14 @@ def sweep(
         if "interrupted" in reasons:
             message = f"Interrupted. The work so far is in {out}; the same command resumes."
             _exit(message, ExitCode.INTERRUPTED)
+        study = sum(others, study)
         summary = study.summary()
         runs_csv = write_output(out / "runs.csv", study.to_csv)
         summary_csv = write_output(out / "summary.csv", lambda path: study.to_csv(path, summary))
     table = summary if len(summary) <= _MAX_SUMMARY_ROWS else study.ranks()
     typer.echo(table.to_string(index=False, float_format="{:.4g}".format))
-    typer.echo(f"\nWrote {runs_csv} and {summary_csv}. For plots, run: evojax-core report {out}")
+    command = shlex.join(["evojax-core", "report", str(out), *[str(experiment)] * bool(others)])
+    typer.echo(f"\nWrote {runs_csv} and {summary_csv}. For plots, run: {command}")
     if reasons & {"failed", "infeasible"}:
         message = "Some runs never had a valid, feasible value; see their stop_reason."
         _exit(message, ExitCode.NO_VALID_VALUE)
@@ -98,24 +121,49 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[Path, Argument(help="The folder of a sweep, finished or not.")],
-    out: Annotated[Path | None, Option(help="By default report.html in that folder.")] = None,
+    sources: _Sources,
+    out: Annotated[Path | None, Option(help="By default report.html in the first folder.")] = None,
+    select: _Selections = None,
 ) -> None:
-    """Write a study's tables and plots as one HTML page."""
+    """Write the tables and plots of one or more studies as one HTML page."""
     os.environ["MPLBACKEND"] = "svg"
     with _errors_as_exit_codes():
-        study = load_study(folder)
+        study = combined(sources, select or ())
         if out is None:
-            out = write_output(folder / "report.html", study.to_html)
+            out = write_output(_folder_of(sources[0]) / "report.html", study.to_html)
         else:
             study.to_html(out)
     typer.echo(f"Wrote {out}")
 
 
 @app.command()
+def paper(
+    sources: _Sources,
+    out: Annotated[Path | None, Option(help="By default paper/ in the first folder.")] = None,
+    select: _Selections = None,
+    figures: Annotated[FigureFormat, Option(help="Their file format.")] = FigureFormat.PDF,
+) -> None:
+    """Write the figures and LaTeX tables of one or more studies, one file each."""
+    os.environ["MPLBACKEND"] = "svg"
+    with _errors_as_exit_codes():
+        study = combined(sources, select or ())
+        out = out or _folder_of(sources[0]) / "paper"
+        out.mkdir(parents=True, exist_ok=True)
+        for name, write in files_of(study, figures):
+            try:
+                typer.echo(f"Wrote {write_output(out / name, write)}")
+            except ValueError as error:
+                typer.echo(f"Left out {name}: {error}", err=True)
+
+
+@app.command()
 def example() -> None:
     """Print the example experiment file, to start your own from."""
     typer.echo(_EXAMPLE.read_text("utf-8"), nl=False)
+
+
+def _folder_of(source: Path) -> Path:
+    return source if source.is_dir() else source.parent
 
 
 def _join(coordinator: str | None, processes: int | None, rank: int | None, heartbeat: int) -> None:

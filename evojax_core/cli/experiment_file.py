@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,28 +30,30 @@ def read_experiment(path: Path) -> Table:
     """The keyword arguments of `sweep`. Raises ValueError, with the place, if the file is bad."""
     # A user's own modules are looked for beside the file.
     sys.path.insert(0, str(path.resolve().parent))
-    with _error_context(str(path)):
-        document = _parsed(path)
-        _check_keys(document, [*_SETTINGS, "algorithms", "problems"])
+    with error_context(str(path)):
+        document = parse(path)
+        document.pop("studies", None)
         if quoted := [key for key in _SETTINGS if isinstance(document.get(key), str)]:
             raise ValueError(f"{quoted[0]} must be a number, with no quotes or unit.")
         algorithms: dict[str, list[object]] = {}
-        for location, entry in _entries(document, "algorithms"):
-            with _error_context(location):
+        for location, entry in entries_of(document, "algorithms"):
+            with error_context(location):
                 title = str(entry.pop("name", ""))
-                for algorithm in _instantiate(entry, _exported(evo, evo.Algorithm), evo.Algorithm):
-                    algorithms.setdefault(title or type(algorithm).__name__, []).append(algorithm)
+                choices = _exported(evo, evo.Algorithm) | {"External": evo.External}
+                for item in _instantiate(entry, choices, evo.Algorithm, evo.External):
+                    name = item.name if isinstance(item, evo.External) else type(item).__name__
+                    algorithms.setdefault(title or name, []).append(item)
         problems = []
-        for location, entry in _entries(document, "problems"):
-            with _error_context(location):
+        for location, entry in entries_of(document, "problems"):
+            with error_context(location):
                 problems += _instantiate(entry, _exported(evo.problems), evo.Problem)
     return document | {"algorithms": algorithms, "problems": problems}
 
 
-def _parsed(path: Path) -> Table:
+def parse(path: Path) -> Table:
     try:
         text = path.read_text("utf-8-sig")
-        return tomllib.loads(text)
+        document = tomllib.loads(text)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except OSError as error:
@@ -62,10 +64,12 @@ def _parsed(path: Path) -> Table:
         line = text.split("\n")[int(match[1]) - 1] if match else text.rstrip().split("\n")[-1]
         # repr makes invisible characters, such as a no-break space, visible.
         raise ValueError(f"{error}: {line[:200]!r}. {_SYNTAX_HINT}") from None
+    check_keys(document, [*_SETTINGS, "algorithms", "problems", "studies"])
+    return document
 
 
 @contextlib.contextmanager
-def _error_context(location: str) -> Iterator[None]:
+def error_context(location: str) -> Iterator[None]:
     """Prefix the message of an error with the location in the file that caused it."""
     try:
         yield
@@ -73,7 +77,7 @@ def _error_context(location: str) -> Iterator[None]:
         raise ValueError(f"{location}: {error}") from None
 
 
-def _entries(document: Table, section: str) -> Iterator[tuple[str, Table]]:
+def entries_of(document: Table, section: str) -> Iterator[tuple[str, Table]]:
     if not (entries := document.get(section)):
         raise ValueError(f'there are no {section}. Add [[{section}]], then type = "...".')
     for number, entry in enumerate(_as_list(entries), 1):
@@ -97,7 +101,7 @@ def _exported(module: ModuleType, kind: type | None = None) -> dict[str, object]
     }
 
 
-def _instantiate(table: Table, choices: dict[str, object], kind: type) -> list[object]:
+def _instantiate(table: Table, choices: dict[str, object], *kinds: type) -> list[object]:
     """Everything that a table stands for: its type, called with each combination of settings."""
     if not isinstance(table.get("type"), str):
         matches = difflib.get_close_matches("type", [key for key in table if key != "type"], 1, 0.5)
@@ -105,18 +109,38 @@ def _instantiate(table: Table, choices: dict[str, object], kind: type) -> list[o
         raise ValueError(f'it needs a type, such as type = "{next(iter(choices))}".{hint}')
     name = table.pop("type")
     factory: Any = _imported(name) if ":" in name else _builtin(name, choices)
-    if isinstance(factory, kind | list | tuple):
-        _check_keys(table, [])
+    if isinstance(factory, (*kinds, list, tuple)):
+        check_keys(table, [])
         products = [factory]
     else:
         parameters = inspect.signature(factory).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            _check_keys(table, [key for key in parameters if not key.startswith("_")])
+            check_keys(table, keywords_of(factory))
         products = evo.grid(factory, **{key: _values(key, value) for key, value in table.items()})
     items = [item for product in products for item in _as_list(product)]
-    if not all(isinstance(item, kind) for item in items):
-        raise ValueError(f"{name} must be, or return, an evo.{kind.__name__} or a list of them.")
+    if not all(isinstance(item, kinds) for item in items):
+        raise ValueError(
+            f"{name} must be, or return, an evo.{kinds[0].__name__} or a list of them."
+        )
     return items
+
+
+def keywords_of(function: Callable[..., object]) -> list[str]:
+    return [key for key in inspect.signature(function).parameters if not key.startswith("_")]
+
+
+def values_of(setting: object) -> list[object]:
+    """A value or a list as a list, with "none" and ranges such as "1-5" spelled out."""
+    values: list[object] = []
+    for item in _as_list(setting):
+        if isinstance(item, str) and (ends := _RANGE.fullmatch(item)):
+            first, last = map(int, ends.groups())
+            if not 0 <= last - first < _MAX_RANGE:
+                raise ValueError(f"the range {item!r} must rise, by fewer than {_MAX_RANGE:,}.")
+            values += range(first, last + 1)
+        else:
+            values.append(None if isinstance(item, str) and item.lower() == "none" else item)
+    return values
 
 
 def _values(key: str, setting: object) -> list[object]:
@@ -130,17 +154,14 @@ def _values(key: str, setting: object) -> list[object]:
         "algorithm": (evo, evo.Algorithm),
     }
     values: list[object] = []
-    for item in _as_list(setting):
-        if isinstance(item, str) and item.lower() == "none":
-            values.append(None)
-        elif isinstance(item, str) and (ends := _RANGE.fullmatch(item)):
-            first, last = map(int, ends.groups())
-            if not 0 <= last - first < _MAX_RANGE:
-                raise ValueError(f"{key} = {item!r} must rise, by fewer than {_MAX_RANGE:,}.")
-            values += range(first, last + 1)
-        elif isinstance(item, dict) or key in part_types:
+    for item in values_of(setting):
+        if key == "optimise":
+            if not isinstance(item, str) or ":" not in item:
+                raise ValueError(f'optimise names a function, as in "module:name", not {item!r}.')
+            values.append(_imported(item))
+        elif item is not None and (isinstance(item, dict) or key in part_types):
             module, kind = part_types.get(key, (evo.schedules, evo.schedules.Schedule))
-            with _error_context(key):
+            with error_context(key):
                 values += _instantiate(_table(item), _exported(module, kind), kind)
         else:
             values.append(item)
@@ -170,7 +191,7 @@ def _imported(name: str) -> object:
     return getattr(module, attribute)
 
 
-def _check_keys(table: Table, choices: list[str]) -> None:
+def check_keys(table: Table, choices: list[str]) -> None:
     for key in table:
         if key in choices:
             continue

@@ -188,3 +188,77 @@ def test_a_slurm_task_alone_on_its_node_takes_all_its_gpus(monkeypatch):
         monkeypatch.setenv("SLURM_NTASKS", tasks)
         cli._join(None, None, None, 60)
         assert arguments["local_device_ids"] == devices
+
+
+PAPER = """\
+evaluations_per_variable = 10
+
+[[algorithms]]
+type = "External"
+optimise = "own_optimisers:walk"
+step = [0.1, 1]
+
+[[problems]]
+type = "sphere"
+n = [2, 3]
+
+[[studies]]
+path = "rival.csv"
+columns = { error = "Gap" }
+select = { dimension = "2-3" }
+"""
+OWN_OPTIMISERS = """\
+def walk(fn, space, budget, seed, step):
+    for count in range(budget):
+        fn(space.high / (1 + step * count))
+"""
+
+
+def test_a_paper_from_an_external_optimiser_and_an_imported_table(sweep, tmp_path, monkeypatch):
+    def command(*arguments):
+        return CliRunner().invoke(cli.app, arguments)
+
+    monkeypatch.chdir(tmp_path)
+    Path("own_optimisers.py").write_text(OWN_OPTIMISERS)
+    rows = [f"R&D,sphere({n}),{n},{10 * n},100" for n in (2, 3, 4)]
+    Path("rival.csv").write_text("\n".join(["algorithm,problem,dimension,evaluations,Gap", *rows]))
+    assert "report" in sweep(PAPER).output
+    runs = pd.read_csv("out/runs.csv")
+    assert runs["algorithm"].tolist()[::2] == ["walk(step=0.1)", "walk(step=1)", "R&D"]
+    assert runs["evaluations"].tolist() == [20, 30] * 3
+
+    result = command("paper", "out", "study.toml", "--select", "dimension=3", "--figures", "svg")
+    assert result.exit_code == 0, result.output
+    assert r"R\&D" in Path("out/paper/scores-3d.tex").read_text()
+    assert "<svg" in Path("out/paper/convergence-3d.svg").read_text()
+    assert not list(Path("out/paper").glob("*-2d.*"))
+    assert "Left out critical-difference-3d.svg" in result.output
+
+    evo.load("out").export_ioh("logs")
+    selection = "--select", "algorithm=walk(step=1)"
+    assert cli.combined([Path("logs")], selection[1:]).algorithms == ["walk(step=1)"]
+    for arguments, message in {
+        ("out", "logs"): "Both studies hold",
+        ("out", "--select", "dimension=7"): "There is no dimension 7",
+        ("rival.csv",): "no column 'value'",
+    }.items():
+        result = command("report", *arguments)
+        assert (result.exit_code, message in result.output) == (2, True), result.output
+    assert (
+        "[[studies]] number 1: unknown key 'colums'"
+        in sweep(PAPER.replace("columns", "colums")).output
+    )
+
+
+def test_the_suites_and_the_unbounded_archive_can_be_named(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        'unbounded_archive = true\nalgorithms = ["NSGA2"]\nproblems = [\n'
+        '{type = "pbo", function = "1-2", dimension = 16},\n'
+        '{type = "bbob-mixint", function = 1, dimension = 5},\n'
+        '{type = "WFG", function = 4},\n{type = "welded beam"},\n]\n'
+    )
+    experiment = read_experiment(tmp_path / "study.toml")
+    assert experiment["unbounded_archive"] is True
+    assert [problem.name[:3].lower() for problem in experiment["problems"]] == [
+        *("pbo", "pbo", "bbo", "wfg", "wel")
+    ]

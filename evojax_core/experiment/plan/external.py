@@ -58,8 +58,8 @@ class External:
                 "External takes a function optimise(fn, space, budget, seed) and any further "
                 f"keywords of it, but for {describe(optimise)}: {error}."
             ) from None
-        name = describe(getattr(optimise, "func", optimise))
-        self._algorithm = ExternalAlgorithm(name, settings, optimise)
+        self.name = describe(getattr(optimise, "func", optimise))
+        self._algorithm = ExternalAlgorithm(self.name, settings, optimise)
 
     def __repr__(self) -> str:
         return repr(self._algorithm)

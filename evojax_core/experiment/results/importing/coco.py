@@ -21,13 +21,17 @@ _TARGET_STEP = 1.001 * 10**0.2
 _FINAL_TARGET = 1e-8
 
 
-def read_coco(root: Path) -> Iterator[LoggedRun]:
+def indices_in(files: Files) -> list[str]:
+    return files.ending_in(".info")
+
+
+def read_coco(root: Path) -> list[LoggedRun]:
     files = Files(root, (".info", ".dat", ".tdat"))
-    if not (names := files.ending_in(".info")):
+    if not (names := indices_in(files)):
         raise ValueError(f"{root} holds no .info file, which COCO's logger writes.")
     runs = [run for name in names for run in _Index(files, name).runs()]
     labels = ("dimension", "function", "instance")
-    return iter(sorted(runs, key=lambda run: [run.problem.labels[label] for label in labels]))
+    return sorted(runs, key=lambda run: [run.problem.labels[label] for label in labels])
 
 
 class _Index:

@@ -27,10 +27,13 @@ _BBOB_FUNCTIONS = set(enumerate(_BBOB_NAMES.split(), 1))
 _ROUNDING = 1e-10
 
 
+def indices_in(files: Files) -> list[str]:
+    return [n for n in files.ending_in(".json") if posixpath.basename(n).startswith("IOHprofiler")]
+
+
 def read_ioh(root: Path) -> Iterator[LoggedRun]:
     files = Files(root, (".json", ".dat"))
-    names = [n for n in files.ending_in(".json") if posixpath.basename(n).startswith("IOHprofiler")]
-    if not names:
+    if not (names := indices_in(files)):
         raise ValueError(f"{root} holds no IOHprofiler_*.json, which ioh's Analyzer writes.")
     for name in names:
         try:
