@@ -220,8 +220,8 @@ def test_a_paper_from_an_external_optimiser_and_an_imported_table(sweep, tmp_pat
 
     monkeypatch.chdir(tmp_path)
     Path("own_optimisers.py").write_text(OWN_OPTIMISERS)
-    rows = [f"R&D,sphere({n}),{n},{10 * n},100" for n in (2, 3, 4)]
-    Path("rival.csv").write_text("\n".join(["algorithm,problem,dimension,evaluations,Gap", *rows]))
+    rows = [f"R&D,sphere({n}),{n},1,{spent},100" for n in (2, 3, 4) for spent in (1, 10 * n)]
+    Path("rival.csv").write_text("\n".join(["algorithm,problem,dim,run,evals,Gap", *rows]))
     assert "report" in sweep(PAPER).output
     runs = pd.read_csv("out/runs.csv")
     assert runs["algorithm"].tolist()[::2] == ["walk(step=0.1)", "walk(step=1)", "R&D"]

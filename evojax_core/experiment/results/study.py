@@ -114,7 +114,7 @@ class Study:
         from evojax_core.experiment.results.importing import coco, runs
 
         logged = coco.read_coco(Path(folder).expanduser())
-        return Study.of(*runs.cells_of(logged, name=name, tolerance=tolerance, errors=errors))
+        return Study._named(*runs.cells_of(logged, name=name, tolerance=tolerance, errors=errors))
 
     @staticmethod
     def from_ioh(
@@ -134,7 +134,7 @@ class Study:
         from evojax_core.experiment.results.importing import ioh, runs
 
         logged = ioh.read_ioh(Path(folder).expanduser())
-        return Study.of(
+        return Study._named(
             *runs.cells_of(logged, name=name, optimum=optimum, tolerance=tolerance, errors=errors)
         )
 
@@ -170,7 +170,9 @@ class Study:
         from evojax_core.experiment.results.importing import runs, tidy
 
         logged = tidy.read_table(table, columns, maximize, decimal)
-        return Study.of(*runs.cells_of(logged, optimum=optimum, tolerance=tolerance, errors=errors))
+        return Study._named(
+            *runs.cells_of(logged, optimum=optimum, tolerance=tolerance, errors=errors)
+        )
 
     def __add__(self, other: Study) -> Study:
         """The cells of both studies, named as in one sweep. They may differ in runs and budget.

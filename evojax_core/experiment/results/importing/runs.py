@@ -12,7 +12,8 @@ from evojax_core.engine.stopping import MAX_GENERATIONS, Stop
 from evojax_core.experiment.plan.budget import Budget, error_levels
 from evojax_core.experiment.plan.metadata import CellMetadata, Scalar
 from evojax_core.experiment.results.improvements import Improvements
-from evojax_core.experiment.results.readout import Rows
+from evojax_core.experiment.results.readout import Rows, make_result
+from evojax_core.experiment.results.result import Result
 from evojax_core.kernels.costs import to_costs, worst
 from evojax_core.kernels.digests import digest
 from evojax_core.settings.grouping import grouped
@@ -74,8 +75,8 @@ def cells_of(
     optimum: Optima = None,
     tolerance: float | None,
     errors: Iterable[float],
-) -> tuple[list[tuple[CellMetadata, Rows]], Stop, dict[str, object]]:
-    """The arguments of `Study.of`. The keywords are those of `Study.from_ioh`."""
+) -> tuple[list[CellMetadata], list[Result], dict[str, object]]:
+    """The arguments of `Study._named`. The keywords are those of `Study.from_ioh`."""
     tolerance = Budget(tolerance=tolerance, seconds=0).tolerance
     levels = error_levels(errors)
     if name is not None:
@@ -88,7 +89,7 @@ def cells_of(
     ]
     budget = dict.fromkeys(field.name for field in dataclasses.fields(Budget))
     call = {"kind": "sweep", "budget": budget | {"tolerance": tolerance}}
-    return cells, Stop.RUNNING, call | {"runs": None, "seed": None}
+    return [c[0] for c in cells], [c[1] for c in cells], call | {"runs": None, "seed": None}
 
 
 def _with_optima(runs: list[LoggedRun], optima: Optima) -> list[LoggedRun]:
@@ -114,7 +115,7 @@ def _with_optima(runs: list[LoggedRun], optima: Optima) -> list[LoggedRun]:
 
 def _cell(
     runs: list[LoggedRun], tolerance: float | None, levels: list[float]
-) -> tuple[CellMetadata, Rows]:
+) -> tuple[CellMetadata, Result]:
     first = runs[0]
     problem = first.problem
     if other := next((run.origin for run in runs if run.origin != first.origin), None):
@@ -125,9 +126,6 @@ def _cell(
     has_curves = not all(run.is_final_only for run in runs)
     tolerance = None if problem.optimum is None else tolerance
     levels = levels if has_curves and problem.optimum is not None else []
-    if first.hitting_time is not None and tolerance is None:
-        # A result shows hitting times only if it has a goal.
-        tolerance = 0.0
     metadata = CellMetadata(
         algorithm=first.algorithm,
         kind=first.algorithm,
@@ -145,7 +143,12 @@ def _cell(
         algorithm_key=digest("imported", first.algorithm),
         problem_key=digest("imported", problem.name),
     )
-    return metadata, _rows(runs, metadata, has_curves=has_curves)
+    rows = _rows(runs, metadata, has_curves=has_curves)
+    result = make_result(metadata, rows, Stop.RUNNING, single=False)
+    if first.hitting_time is not None:
+        hitting_time = np.array([run.hitting_time for run in runs])
+        result = dataclasses.replace(result, hitting_time=hitting_time)
+    return metadata, result
 
 
 def _rows(runs: list[LoggedRun], metadata: CellMetadata, *, has_curves: bool) -> Rows:
@@ -155,8 +158,6 @@ def _rows(runs: list[LoggedRun], metadata: CellMetadata, *, has_curves: bool) ->
     goal = -np.inf if metadata.tolerance is None else metadata.tolerance
     milestones = np.array([np.inf, *metadata.errors, goal])
     hits, hit_costs = map(np.stack, zip(*(c.hits(milestones) for c in curves), strict=True))
-    if runs[0].hitting_time is not None:
-        hits[:, -1] = np.nan_to_num([run.hitting_time for run in runs])
     stops = np.where(hits[:, -1] > 0, Stop.TARGET, Stop.EVALUATIONS)
     records = [curve.records(_HISTORY_SLOTS if has_curves else 1) for curve in curves]
     rows = {
