@@ -1,4 +1,4 @@
-"""Time and peak memory of large jobs, each in a new process: `python -m benchmarks.limits`.
+"""Time and peak memory of whole scripts, each in a new process: `python -m benchmarks.limits`.
 
 Words after it pick jobs by name.
 """
@@ -32,7 +32,12 @@ problem = evo.problems.supervised(model, np.ones((256, 784)), rows % 10, batch_s
 evo.run(evo.OpenES(population_size=1024, rank={}), problem, generations=1)
 """
 _FRONTS = "evo.run(evo.NSGA2(population_size=32_768), evo.problems.dtlz(2), generations=3)"
+_FIRST = "evo.run(evo.{}(), evo.problems.rastrigin(10), generations=100)"
 JOBS = {
+    "A first result, by GA()": _FIRST.format("GA"),
+    "A first result, by GA(), when the script is run again": _FIRST.format("GA"),
+    "A first result, by CMAES()": _FIRST.format("CMAES"),
+    "A first result, by CMAES(), when the script is run again": _FIRST.format("CMAES"),
     "A generation of OpenES: 10.2 M parameters, population 1,024": _MODEL.format(None),
     "The same with rank 1": _MODEL.format(1),
     "Three generations of NSGA-II with a population of 32,768": _FRONTS,
@@ -67,4 +72,4 @@ if __name__ == "__main__":
             if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
                 continue
             seconds, megabytes = measure(code, folder)
-            print(f"| {name} | {seconds:.0f} | {megabytes:,.0f} |", flush=True)
+            print(f"| {name} | {seconds:.1f} | {megabytes:,.0f} |", flush=True)

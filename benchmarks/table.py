@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.harness import Job, Measurement, measure
 from benchmarks.rows import Row
 
@@ -91,9 +93,12 @@ def _record(row: Row, outcomes: list) -> dict:
     }
 
 
+def shape_of(record: dict) -> str:
+    return " × ".join(f"{record[name]:,}" for name in ("runs", "population", "size"))
+
+
 def table_rows(record: dict) -> str:
-    shape = " × ".join(f"{record[name]:,}" for name in ("runs", "population", "size"))
-    title, lines = f"{record['title']}, {shape}", []
+    title, lines = f"{record['title']}, {shape_of(record)}", []
     title += "" if record["quality"] == "best value" else f" ({record['quality']})"
     floor = f"{record['floor']}×" if record["floor"] else ""
     for side in record["sides"]:
@@ -121,6 +126,7 @@ def _machine() -> dict:
         "device": device,
         "cores": os.cpu_count(),
         "processor": platform.machine(),
+        "vector_extensions": np.show_config("dicts")["SIMD Extensions"]["found"],
         "python": platform.python_version(),
         "versions": {name: installed[name] for name in _LIBRARIES if name in installed},
     }

@@ -28,10 +28,17 @@ _GENERAL = (
     "RandomSearch",
     "NSGA2",
     "NSGA3",
+    "MOEAD",
+    "SMSEMOA",
+    "RVEA",
     "MAPElites",
+    "NoveltySearch",
 )
+_MULTI_OBJECTIVE = ("NSGA2", "NSGA3", "MOEAD", "SMSEMOA", "RVEA")
+_WITH_DESCRIPTOR = ("MAPElites", "NoveltySearch", "CMAMAE")
 _NUMERIC = ("DE", "SHADE", "PSO")
 _CONTINUOUS = ("CMAES", "SepCMAES", "OpenES", "PGPE", "SNES", "CEM", "ClonalSelection")
+_CONTINUOUS += ("ARS", "XNES", "CRFMNES", "LMMAES", "CMAMAE")
 _WRAPPERS = (
     "Restarts",
     "Islands",
@@ -44,16 +51,24 @@ _WRAPPERS = (
 SUPPORTED = {
     "float32": (*_GENERAL, *_NUMERIC, *_CONTINUOUS, *_WRAPPERS),
     "float64": (*_GENERAL, *_NUMERIC, *_CONTINUOUS),
-    "integers": (*_GENERAL, *_NUMERIC),
+    "integers": (*_GENERAL, *_NUMERIC, "CMAES"),
     "bits": (*_GENERAL, "UMDA", "PBIL", "ClonalSelection"),
     "categories": (*_GENERAL, "UMDA", "PBIL"),
     "tours": (*_GENERAL, "AntColony"),
-    "mixed": _GENERAL,
+    "mixed": (*_GENERAL, "CMAES"),
     "programs": (*_GENERAL[1:], "GP"),
 }
 # Methods whose own work grows with the square of these get a smaller crowd, or fewer variables.
 CROWDS = {"NSGA2": 10_002, "NSGA3": 3002, "StochasticRanking": 1002, "AntColony": 3002}
-LENGTHS = {"CMAES": 1003, "AntColony": 307, "programs": 503, "tours": 3001}
+CROWDS |= dict.fromkeys(["MOEAD", "SMSEMOA", "RVEA", "NoveltySearch"], 1002)
+LENGTHS = {
+    "CMAES": 1003,
+    "XNES": 203,
+    "CMAMAE": 203,
+    "AntColony": 307,
+    "programs": 503,
+    "tours": 3001,
+}
 
 
 def problem_for(name, kind, size):
@@ -73,9 +88,9 @@ def problem_for(name, kind, size):
         x = solution["x"] if kind == "mixed" else solution
         x = x if x.dtype.kind == "f" else x.astype(np.float32)
         value, first = (x[1:] * x[:-1] if kind == "tours" else x * x).sum(), x[0]
-        if name.startswith("NSGA"):
+        if name in _MULTI_OBJECTIVE:
             return [value, -first]
-        if name == "MAPElites":
+        if name in _WITH_DESCRIPTOR:
             return evo.Score(value, descriptor=[x[0] / 5, x[1] / 5])
         return evo.Score(value, first) if name in _WRAPPERS[4:] else value
 

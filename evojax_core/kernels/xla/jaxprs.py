@@ -7,8 +7,9 @@ import jax
 
 from evojax_core._compat import aval_of, core, host_callback, is_partitionable, open_jaxpr
 
-# JAX hands out the same jaxpr for each call of a jitted function, so each is written out once.
+# JAX hands out the same jaxpr for each call of a jitted function, so each is read once.
 _TEXTS: weakref.WeakKeyDictionary[core.Jaxpr, str] = weakref.WeakKeyDictionary()
+_NESTED: weakref.WeakKeyDictionary[core.Jaxpr, list[object]] = weakref.WeakKeyDictionary()
 
 
 def constants(jaxpr: core.Jaxpr) -> list[object]:
@@ -91,9 +92,14 @@ def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
     return (e for inner in _contents(jaxpr) if isinstance(inner, core.Jaxpr) for e in inner.eqns)
 
 
-def _contents(jaxpr: core.Jaxpr) -> Iterator[object]:
+def _contents(jaxpr: core.Jaxpr) -> list[object]:
     """A jaxpr, and every jaxpr and constant within."""
-    yield jaxpr
+    if jaxpr not in _NESTED:
+        _NESTED[jaxpr] = list(_nested(jaxpr))
+    return [jaxpr, *_NESTED[jaxpr]]
+
+
+def _nested(jaxpr: core.Jaxpr) -> Iterator[object]:
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
     yield from (atom.val for atom in atoms if isinstance(atom, core.Literal))
     for equation in jaxpr.eqns:
