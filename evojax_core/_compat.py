@@ -202,6 +202,17 @@ def compiler_options(platform: str, *, threads: bool, autotune: bool) -> dict[st
     }
 
 
+@functools.cache
+def synchronous_cpu() -> jax.Device:
+    """A CPU device that runs executables in the calling thread.
+
+    JAX's own hands all but the smallest to another thread, which costs some 60 µs a call.
+    """
+    from jaxlib import xla_client
+
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+
+
 def lower_with_constants(traced: jax.stages.Traced, platform: str) -> Any:
     """The StableHLO module, with its constants inside it. JAX 0.12 would make them arguments."""
     parameters = mlir.LoweringParameters(hoist_constants_as_args=False)

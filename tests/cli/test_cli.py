@@ -238,7 +238,7 @@ def test_a_paper_from_an_external_optimiser_and_an_imported_table(sweep, tmp_pat
     selection = "--select", "algorithm=walk(step=1)"
     assert cli.combined([Path("logs")], selection[1:]).algorithms == ["walk(step=1)"]
     for arguments, message in {
-        ("out", "logs"): "Both studies hold",
+        ("out", "out"): "Both studies hold",
         ("out", "--select", "dimension=7"): "There is no dimension 7",
         ("rival.csv",): "no column 'value'",
     }.items():
@@ -255,7 +255,7 @@ def test_the_suites_and_the_unbounded_archive_can_be_named(tmp_path):
         'unbounded_archive = true\nalgorithms = ["NSGA2"]\nproblems = [\n'
         '{type = "pbo", function = "1-2", dimension = 16},\n'
         '{type = "bbob-mixint", function = 1, dimension = 5},\n'
-        '{type = "WFG", function = 4},\n{type = "welded beam"},\n]\n'
+        '{type = "WFG", function = 4},\n{type = "engineering", design = "welded_beam"},\n]\n'
     )
     experiment = read_experiment(tmp_path / "study.toml")
     assert experiment["unbounded_archive"] is True

@@ -76,7 +76,7 @@ class Candidates:
             leaves = jax.tree.leaves(distinct)
         columns = [np.ascontiguousarray(x).reshape(self.count, -1).view(np.uint8) for x in leaves]
         rows = np.hstack(columns)
-        return [hashlib.blake2b(row, digest_size=12).hexdigest().encode() for row in rows]
+        return list(map(key_of, rows))
 
     def call(self, rows: Sequence[int]) -> GuardedCall:
         """The function's call on these rows. Unless it is batched, there is one."""
@@ -102,10 +102,7 @@ class Candidates:
 
     def trial(self, row: int, outcome: Outcome) -> Trial:
         self.returned[row] = outcome.returned
-        output = output_of(outcome.returned, self.problem.name)
-        failure, violation = assessed(self.problem, output)
-        failure = outcome.failure or failure
-        return Trial(output, outcome.seconds, failure, violation, self.keys[row], self._kept[row])
+        return _trial(self.problem, outcome, self.keys[row], self._kept[row])
 
     def evaluated(self) -> list[tuple[PyTree, object]]:
         """Each solution whose call has returned, with what it returned."""
@@ -137,6 +134,27 @@ class Candidates:
 class Candidate(NamedTuple):
     among: Candidates
     row: int
+
+
+def key_of(content: np.ndarray | bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=12).hexdigest().encode()  # type: ignore[arg-type]
+
+
+def trial_on_vector(
+    problem: Problem, solution: np.ndarray, make_call: Callable[[GuardedCall], Outcome]
+) -> Trial:
+    """One call of an unbatched function on an array, at a fifth of the cost of `Candidates`."""
+    function = problem.bound(solution.copy(), None, 1)
+    outcome = make_call(GuardedCall(function, problem.catch, problem.timeout, os.getpid()))
+    is_kept = problem.trials and solution.size <= _MAX_KEPT_NUMBERS
+    key = key_of(solution) if problem.trials else None
+    return _trial(problem, outcome, key, solution if is_kept else None)
+
+
+def _trial(problem: Problem, outcome: Outcome, key: bytes | None, solution: PyTree) -> Trial:
+    output = output_of(outcome.returned, problem.name)
+    failure, violation = assessed(problem, output)
+    return Trial(output, outcome.seconds, outcome.failure or failure, violation, key, solution)
 
 
 def _distinct(space: Space, genomes: Genomes) -> PyTree:

@@ -11,21 +11,20 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from evojax_core._compat import TracingOptions, compiler_options
+from evojax_core._compat import TracingOptions, compiler_options, synchronous_cpu
 from evojax_core.algorithms.base.population import Population
 from evojax_core.engine.objective import EvalContext, EvalRequest, Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
-from evojax_core.experiment.blackbox.candidates import Candidates
+from evojax_core.experiment.blackbox.candidates import Candidates, key_of, trial_on_vector
 from evojax_core.experiment.blackbox.outputs import OutputCheck, answer_to, output_spec_of
 from evojax_core.experiment.blackbox.timeouts import GuardedCall, Outcome
 from evojax_core.experiment.plan.budget import Budget
 from evojax_core.experiment.plan.external import UNSUPPORTED, ExternalAlgorithm
 from evojax_core.experiment.results.trials import Batch, Output, Trial
 from evojax_core.kernels.costs import worst
-from evojax_core.kernels.digests import digest
 from evojax_core.kernels.xla.target import Target, traced_for
-from evojax_core.spaces import Genomes, Space
+from evojax_core.spaces import Genomes, Real, Space
 from evojax_core.spaces.numeric import Numeric
 
 _POLL_SECONDS = 0.1
@@ -175,16 +174,19 @@ class _HostScorer:
         self._progress = progress
         self._make_call = caller.make_call
         self._log = caller.log or progress.calls.__setitem__
-        self._check = OutputCheck(run.problem, None)
+        problem = run.problem
+        self._check = OutputCheck(problem, None)
+        space = problem.space
+        is_plain = type(space) is Real and not space.log and len(space.shape) == 1
+        self._takes_genomes = is_plain and space.x64 and not (problem.batched or problem.encoded)
 
     def __call__(self, genome: Genomes) -> tuple[float, Output]:
         problem = self._run.problem
         number = self._progress.evaluations + 1
-        request = request_for(jax.tree.map(lambda leaf: leaf[None], genome), number)
-        batch = Batch(number, 0, digest(*jax.tree.leaves(genome))[:12])
+        content = b"".join(leaf.tobytes() for leaf in jax.tree.leaves(genome))
+        batch = Batch(number, 0, key_of(content).decode())
         if (trial := self._run.logged.get(batch)) is None:
-            candidates = Candidates(problem, request, batch)
-            (trial,) = candidates.trials([0], self._make_call(candidates.call([0])))
+            trial = self._new_trial(genome)
             if isinstance(trial.output, Score) and trial.output.value.size > 1:
                 raise ValueError(f"{problem.name} has several objectives, but {UNSUPPORTED}")
             self._check(trial.output, 0)
@@ -195,12 +197,21 @@ class _HostScorer:
             return math.inf if math.isnan(cost) else cost, output
         spec = output_spec_of(problem, [output])
         assert spec is not None, "Only a float is a bare failure."
-        return float(answer_to(request, problem, spec, {0: output}).costs[0]), output
+        return float(
+            answer_to(request_for(np.zeros(1)), problem, spec, {0: output}).costs[0]
+        ), output
+
+    def _new_trial(self, genome: Genomes) -> Trial:
+        if self._takes_genomes:
+            return trial_on_vector(self._run.problem, genome, self._make_call)
+        batch = jax.tree.map(lambda leaf: leaf[None], genome)
+        candidates = Candidates(self._run.problem, request_for(batch))
+        return candidates.trials([0], self._make_call(candidates.call([0])))[0]
 
 
-def request_for(genomes: Genomes, generation: int = 1) -> EvalRequest:
+def request_for(genomes: Genomes) -> EvalRequest:
     used = len(jax.tree.leaves(genomes)[0])
-    return EvalRequest(genomes, np.int32(used), None, np.int32(generation), None)  # type: ignore[arg-type]
+    return EvalRequest(genomes, np.int32(used), None, np.int32(1), None)  # type: ignore[arg-type]
 
 
 def _traced_scorer(
@@ -209,7 +220,7 @@ def _traced_scorer(
     """One compiled call per evaluation, on the CPU, since a GPU's latency would be most of it."""
     leaves, tree = jax.tree.flatten(objective)
     with options.applied():
-        leaves = jax.device_put(leaves, jax.local_devices(backend="cpu")[0])
+        leaves = jax.device_put(leaves, synchronous_cpu())
         compiled = _compiled(tree, tuple(map(_like, leaves)), options)
 
     def score(genome: Genomes) -> tuple[float, list[jax.Array]]:
