@@ -94,12 +94,10 @@ class PBIL(_EDA[_Discrete, PBILState]):
     def ask(
         self, space: _Discrete, state: PBILState, key: PRNGKeyArray
     ) -> tuple[Genomes, PBILState]:
-        draws = random.uniform(key, (self.population_size, space.size))
         if isinstance(space, BitString):
+            draws = random.uniform(key, (self.population_size, space.size))
             return bits.pack(draws < state.probabilities), state
-        cdf = state.probabilities.cumsum(axis=1)
-        is_above = (draws * cdf[:, -1])[..., None] >= cdf[:, :-1]
-        return is_above.sum(axis=-1, dtype=jnp.int32), state
+        return random.categorical(key, self.population_size, state.probabilities), state
 
     def tell(
         self, space: _Discrete, pending: PBILState, scored: Population, key: PRNGKeyArray

@@ -1,5 +1,6 @@
 """CMA-ES against pycma's figures, at its bounds, and at the limits of its dtypes."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import evojax_core as evo
 from evojax_core import problems
 from evojax_core.algorithms.cma_es.bounds import fold, unfold
 from evojax_core.algorithms.cma_es.constants import constants
+from evojax_core.algorithms.cma_es.learning_rates import LearningRate
 from evojax_core.kernels.linalg import cholesky, outer_sum
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -136,3 +138,35 @@ def test_constants_do_not_overflow_in_a_million_dimensions():
     c = constants(10**6, 45, diagonal=False, active=True)
     assert c.c_one == pytest.approx(2e-12, rel=1e-5)
     assert c.weights[:22].sum() == pytest.approx(1)
+
+
+def test_learning_rates_follow_the_signal_to_noise_ratio():
+    def final_rate(updates):
+        start = LearningRate.start(updates[0])
+        return jax.lax.scan(lambda old, new: (old.after(new, 0.1), None), start, updates)[0].rate
+
+    # The paper's fixed point is a rate of |signal|² / (1.4 × the noise's total variance).
+    noise = np.random.default_rng(0).normal(size=(3, 4000, 100)).astype(np.float32)
+    signals = np.float32([0, 0.5, 3])[:, None, None]
+    none, weak, strong = jax.jit(jax.vmap(final_rate))(signals + noise)
+    assert none < 0.02
+    assert weak == pytest.approx(0.25 / 1.4, rel=0.15)
+    assert strong == 1
+
+
+@pytest.mark.slow
+def test_lr_adapt_solves_rastrigin_with_the_default_population():
+    algorithm = evo.CMAES(lr_adapt=True, restarts=None)
+    result = evo.run(algorithm, problems.rastrigin(5), evaluations=500_000, target=1e-3, runs=8)
+    assert (result.stop_reason == "target").sum() >= 6
+
+
+def test_lr_adapt_converges_far_below_the_noise():
+    def noisy(x, key):
+        return (x * x).sum() + jax.random.normal(key)
+
+    problem = evo.Problem(noisy, evo.Real(shape=5, start=3), noise="independent")
+    algorithm = evo.CMAES(sigma=2, lr_adapt=True, restarts=None)
+    result = evo.run(algorithm, problem, generations=4000, runs=8)
+    # The cmaes package ends at 0.0016, and CMA-ES with fixed rates at 0.4.
+    assert np.median((result.mean**2).sum(axis=1)) < 0.01

@@ -90,7 +90,10 @@ class GaussianStrategy(Algorithm[Continuous, S]):
     def fitted(self, space: Space) -> Algorithm:
         require(self, space, Continuous)
         size = self.population_size or self.default_size(space.size)
-        single = self.replace(population_size=size, restarts=None)
+        return self.restarting(self.replace(population_size=size, restarts=None))
+
+    def restarting(self, single: Algorithm) -> Algorithm:
+        """Returns `single`, the fitted strategy, with the restarts that the settings ask for."""
         if not self.restarts:
             return single
         growth = {"auto": None if self.population_size else "ipop", "same": None}

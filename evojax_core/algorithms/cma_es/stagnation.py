@@ -8,6 +8,7 @@ from evojax_core.kernels.costs import excess, float_type, is_valid, worst
 from evojax_core.kernels.records import record
 
 _RELATIVE_CHANGE = 1e-11
+_LONGEST = np.iinfo(np.int32).max
 
 
 @record
@@ -54,7 +55,9 @@ class Stagnation:
 
     def has_stalled(self, n: int, size: int) -> Bool[Array, ""]:
         """Returns whether to stop, with `n` variables and a population of `size`."""
-        longest = np.iinfo(np.int32).max
-        is_flat = self.generations_since_change >= min(10 + 30 * n // size, longest)
-        patience = min(100 + int(100 * n**1.5 / size), longest)
-        return is_flat | (self.generations_since_improvement >= patience)
+        patience = min(100 + int(100 * n**1.5 / size), _LONGEST)
+        return self.is_flat(n, size) | (self.generations_since_improvement >= patience)
+
+    def is_flat(self, n: int, size: int) -> Bool[Array, ""]:
+        """Returns whether the best cost of each generation has stayed the same for too long."""
+        return self.generations_since_change >= min(10 + 30 * n // size, _LONGEST)

@@ -7,9 +7,10 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from evojax_core.algorithms.base import Algorithm, Population
+from evojax_core.algorithms.base.refusals import wrong_space
 from evojax_core.algorithms.cma_es.bounds import fold
 from evojax_core.algorithms.cma_es.constants import constants
 from evojax_core.algorithms.cma_es.gaussian import (
@@ -19,6 +20,13 @@ from evojax_core.algorithms.cma_es.gaussian import (
     cumulated,
     restarts_field,
 )
+from evojax_core.algorithms.cma_es.learning_rates import (
+    COVARIANCE_SMOOTHING,
+    MEAN_SMOOTHING,
+    LearningRate,
+)
+from evojax_core.algorithms.cma_es.mixed_integer import MixedInteger
+from evojax_core.algorithms.cma_es.relaxation import can_relax
 from evojax_core.kernels import random
 from evojax_core.kernels.linalg import cholesky, column_sums, outer_sum
 from evojax_core.kernels.records import record
@@ -26,8 +34,8 @@ from evojax_core.kernels.sorting import ranks
 from evojax_core.kernels.trees import select, take
 from evojax_core.kernels.xla.cond import batched_cond
 from evojax_core.kernels.xla.primitives import materialize
-from evojax_core.settings import flag
-from evojax_core.spaces import Continuous, Genomes, Space
+from evojax_core.settings import Number, flag, number
+from evojax_core.spaces import Continuous, Genomes, Mixed, Real, Space
 
 _MAX_VARIABLES = 10_000
 
@@ -53,6 +61,8 @@ class CMAESState(GaussianState):
         generation: (), since the start or the last restart.
         stagnation: A summary of the costs so far, for the termination criteria.
         at_precision_limit: (), whether the step size has reached the limits of the dtype.
+        mean_rate: With `lr_adapt`, the mean's `LearningRate`, whose `rate` is η_m. Else None.
+        covariance_rate: Likewise for the covariance, η_Σ.
     """
 
     cholesky_factor: Float[Array, "n ..."]
@@ -61,6 +71,8 @@ class CMAESState(GaussianState):
     covariance_path: Float[Array, " n"]
     sigma_path: Float[Array, " n"]
     generation: Int[Array, ""]
+    mean_rate: LearningRate | None = None
+    covariance_rate: LearningRate | None = None
 
     @property
     def covariance(self) -> Float[Array, "n ..."]:
@@ -76,7 +88,7 @@ class CMAESState(GaussianState):
 
 
 class CMAES(GaussianStrategy[CMAESState]):
-    """The covariance matrix adaptation evolution strategy, for up to 10,000 real variables.
+    """The covariance matrix adaptation evolution strategy, for up to 10,000 variables.
 
     Candidates are drawn from N(m, σ² C). The mean m moves to a weighted mean of the better half, σ
     follows cumulative step-size adaptation, and C gets the rank-one and rank-μ updates. Bounds are
@@ -84,10 +96,19 @@ class CMAES(GaussianStrategy[CMAESState]):
     space's `start`, or else at a random point. The state is a `CMAESState`, which with restarts is
     the `inner` of a `RestartsState`.
 
+    It also takes `Integer`, `Bits`, `Categorical` and any `Mixed` of them with reals. Integers and
+    bits are rounded, categories have a distribution of their own, and a margin keeps each of them
+    mutating. The `CMAESState` is then the `inner` of a `MixedIntegerState`.
+
     Args:
         population_size: λ. By default 4 + ⌊3 ln n⌋ for n variables.
-        sigma: The initial step size, or one per variable. By default a fifth of each range.
+        sigma: The initial step size, or one per variable that is not categorical. By default a
+            fifth of each range.
         active: Whether the worse half of a generation shrinks the covariance (active CMA-ES).
+        lr_adapt: Whether the learning rates of m and σ² C fall as their updates get noisy
+            (LRA-CMA-ES). That suits noisy and rugged functions, and is slower on smooth ones.
+        margin: The least probability that a discrete variable differs from the mean's. By default
+            1 - 0.73^(1/d) for d discrete variables.
         restarts: What follows convergence. "ipop" and "bipop" start again with a growing
             population (see `Restarts`), "same" with the same one, and None stops the run.
             "auto" is "ipop", or "same" if you gave a `population_size`.
@@ -97,9 +118,15 @@ class CMAES(GaussianStrategy[CMAESState]):
 
     References:
         Hansen, "The CMA evolution strategy: a tutorial", 2016.
+        Hamano et al., "CatCMA with margin: stochastic optimization for continuous, integer, and
+        categorical variables", 2025.
+        Nomura, Akimoto and Ono, "CMA-ES with learning rate adaptation: can CMA-ES with default
+        population size solve multimodal and noisy problems?", 2023.
     """
 
     active: bool = flag(True, kw_only=True)
+    lr_adapt: bool = flag(False, kw_only=True)
+    margin: Number = number(None, 0, 0.4, above=True, kw_only=True)
     restarts: str | None = restarts_field()
 
     diagonal: ClassVar[bool] = False
@@ -110,7 +137,14 @@ class CMAES(GaussianStrategy[CMAESState]):
                 f"CMAES keeps a matrix of {space.size:,} × {space.size:,} entries, and takes at "
                 f"most {_MAX_VARIABLES:,} variables. Use evo.SepCMAES."
             )
-        return super().fitted(space)
+        if not can_relax(space):
+            raise wrong_space(self, space, "Real, Integer, Bits, Categorical and a Mixed of them")
+        parts = space.parts.values() if isinstance(space, Mixed) else [space]
+        if isinstance(space, Continuous) or all(isinstance(part, Real) for part in parts):
+            return super().fitted(space)
+        size = self.population_size or self.default_size(space.size)
+        single = self.replace(population_size=size, restarts=None)
+        return self.restarting(MixedInteger(single).fitted(space))
 
     def init(self, space: Continuous, seeds: Population, key: PRNGKeyArray) -> CMAESState:
         start = self.start(space, seeds, key)
@@ -123,6 +157,8 @@ class CMAES(GaussianStrategy[CMAESState]):
             covariance_path=jnp.zeros_like(mean),
             sigma_path=jnp.zeros_like(mean),
             generation=jnp.int32(0),
+            mean_rate=LearningRate.start(mean) if self.lr_adapt else None,
+            covariance_rate=LearningRate.start(self._identity(space)) if self.lr_adapt else None,
         )
 
     def ask(
@@ -176,6 +212,8 @@ class CMAES(GaussianStrategy[CMAESState]):
             sigma_path=sigma_path,
             generation=age,
         )
+        if self.lr_adapt:
+            state = select(has_signal > 0, self._slowed(space, old, state, normal, step), state)
         # The factorisation costs O(n³), so it is done only as often as M changes appreciably.
         interval = 0 if self.diagonal else int(0.5 / (n * (c.c_one + c.c_mu)))
         factorise = functools.partial(self._factorised, space)
@@ -185,6 +223,12 @@ class CMAES(GaussianStrategy[CMAESState]):
             state = batched_cond(age % interval == 0, factorise, state)
         state = dataclasses.replace(state, stagnation=old.stagnation.after(lowest))
         return self.within_limits(space, state, old.mean)
+
+    def converged(self, space: Space, state: CMAESState) -> Bool[Array, ""]:
+        if not self.lr_adapt:
+            return super().converged(space, state)
+        # At low learning rates, a long wait for a better cost is no sign of a stall.
+        return state.at_precision_limit | state.stagnation.is_flat(space.size, self.population_size)
 
     def deviations(self, state: CMAESState) -> Float[Array, " n"]:
         return state.column_norms
@@ -198,6 +242,31 @@ class CMAES(GaussianStrategy[CMAESState]):
         factor = state.cholesky_factor * materialize(squeeze * signs)
         norms = state.column_norms * squeeze
         return dataclasses.replace(state, cholesky_factor=factor, column_norms=norms)
+
+    def _slowed(
+        self, space: Continuous, old: CMAESState, new: CMAESState, normal: Array, step: Array
+    ) -> CMAESState:
+        """Returns `new` with the mean and σ² C moved from `old` only at the adapted rates.
+
+        `step` is the mean's whole step, and `normal` the same in the coordinates of z.
+        """
+        assert old.mean_rate is not None
+        assert old.covariance_rate is not None
+        change = (new.sigma / old.sigma) ** 2 * new.covariance_update - old.covariance_update
+        mean_rate = old.mean_rate.after(normal, MEAN_SMOOTHING)
+        covariance_rate = old.covariance_rate.after(change * math.sqrt(0.5), COVARIANCE_SMOOTHING)
+        update = old.covariance_update + covariance_rate.rate * change
+        # M is near the identity, so its mean diagonal stands in for det(M)^(1/n).
+        variance = (update * self._identity(space)).sum() / space.size
+        return dataclasses.replace(
+            new,
+            mean=self.point(space, old, mean_rate.rate * step),
+            # The best step size is inversely proportional to the mean's learning rate.
+            sigma=old.sigma * jnp.sqrt(variance) * (old.mean_rate.rate / mean_rate.rate),
+            covariance_update=update / variance,
+            mean_rate=mean_rate,
+            covariance_rate=covariance_rate,
+        )
 
     def _factorised(self, space: Continuous, state: CMAESState) -> CMAESState:
         """Returns the same distribution, with M moved into U and U's largest norm into `sigma`."""
@@ -251,6 +320,8 @@ class SepCMAES(CMAES):
         population_size: λ. By default 4 + ⌊3 ln n⌋ for n variables.
         sigma: The initial step size, or one per variable. By default a fifth of each range.
         active: Whether the worse half of a generation shrinks the variances.
+        lr_adapt: As for `CMAES`.
+        margin: As for `CMAES`, whose spaces it takes.
         restarts: As for `CMAES`.
 
     Example:

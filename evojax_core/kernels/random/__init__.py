@@ -2,6 +2,7 @@
 
 from evojax_core.kernels.random.distributions import (
     bernoulli,
+    categorical,
     cauchy,
     coarse_uniform_pair,
     distinct,

@@ -71,6 +71,13 @@ def indices(key: PRNGKeyArray, shape: Shape, count: ArrayLike) -> Array:
     return scale_word(words(key, shape), count)
 
 
+def categorical(key: PRNGKeyArray, count: int, weights: Array) -> Array:
+    """`count` rows of indices, with column i drawn in proportion to row i of `weights`."""
+    cdf = weights.cumsum(axis=1)[None]
+    draws = uniform(key, (count, len(weights)))
+    return ((draws * cdf[..., -1])[..., None] >= cdf[..., :-1]).sum(axis=-1, dtype=jnp.int32)
+
+
 def distinct(
     key: PRNGKeyArray, shape: Shape, count: ArrayLike | list[Any], avoid: Array | None = None
 ) -> list[Array]:
