@@ -80,7 +80,9 @@ def score_table(rankings: list[Ranking], top: int | None, alpha: float) -> Table
     note = f"Median {measures}, with the interquartile range"
     if any(np.isfinite(r.budget) for r in rankings):
         note += ", at the number of evaluations after the problem's name"
-    note += ". A hit is a median run that met the target, with its evaluations. "
+    note += ". "
+    if any(np.isneginf(r.median_keys[0]).any() for r in rankings):
+        note += "A hit is a median run that met the target, with its evaluations. "
     note += _marks_note(alpha) + _top_note(shown, rankings)
     if max(map(len, shown)) > _MAX_HEADING:
         table.columns = pd.Index([f"A{number + 1}" for number in range(len(shown))])

@@ -95,7 +95,7 @@ def rank(
     for family, algorithms in trials.balanced_families(cells).items():
         members = list(itertools.chain(*algorithms.values()))
         requested = per_variable * members[0].variables if per_variable else evaluations
-        budget = trials.known_budget(members, _shared_limit(algorithms, requested))
+        budget = trials.known_budget(members, _shared_limit(members, requested))
         if all(budget >= cell.longest or cell.has_records for cell in members):
             rankings.append(Ranking(algorithms, budget))
         elif all(cell.is_finished for cell in members):
@@ -106,27 +106,18 @@ def rank(
     return rankings
 
 
-def _shared_limit(algorithms: dict[str, list[Trials]], requested: int | None) -> float:
+def _shared_limit(cells: list[Trials], requested: int | None) -> float:
     """The evaluations, up to those requested, that every algorithm was allowed on a family."""
-    cells = list(itertools.chain(*algorithms.values()))
     distinct = {id(cell.limits): cell.limits for cell in cells}.values()
-    rules = {tuple(map(limits.get, _BUDGETS)) for limits in distinct}
-    limits = [np.inf if requested is None else requested]
-    if requested is not None or len(rules) > 1:
-        limits.append(trials.evaluations_reached(cells, _OTHER_BUDGETS))
-    if len(rules) > 1:
-        limits += [cell.evaluation_limit or np.inf for cell in cells]
-    if requested is None:
-        limits += map(_imported_limit, algorithms.values())
-    return min(limits)
-
-
-def _imported_limit(cells: list[Trials]) -> float:
-    """Logs do not state a budget. If a run failed, the longest run is taken to have used it."""
-    is_imported = all(c.result.seed is None and not any(map(c.limits.get, _BUDGETS)) for c in cells)
-    if not is_imported or all(cell.stop_reasons == {"target"} for cell in cells):
+    rules_differ = len({tuple(map(limits.get, _BUDGETS)) for limits in distinct}) > 1
+    if requested is None and (not rules_differ or any(cell.is_final_only for cell in cells)):
         return np.inf
-    return max(cell.longest for cell in cells)
+    limit = trials.evaluations_reached(cells, _OTHER_BUDGETS)
+    if rules_differ:
+        limit = min(limit, *(cell.evaluation_limit or np.inf for cell in cells))
+    if requested is None:
+        return limit if any(limit < cell.longest for cell in cells) else np.inf
+    return min(limit, requested)
 
 
 def algorithms_in(rankings: list[Ranking]) -> list[str]:

@@ -24,7 +24,7 @@ from evojax_core.analysis import (
 )
 from evojax_core.analysis.friedman import friedman
 from evojax_core.analysis.ranking import Ranking
-from evojax_core.analysis.style import MAX_NAMED, Palette
+from evojax_core.analysis.style import HIGHLIGHTED, MAX_NAMED, Palette
 from evojax_core.analysis.trials import Trials
 from evojax_core.settings.grouping import grouped
 
@@ -35,7 +35,6 @@ _MAX_PLOTTED_DIMENSIONS = 12
 _MAX_PANELS = 24
 _MAX_HEATMAPS = 2
 _MAX_EFFECTS = 10
-_TOP = 6
 
 
 def page(
@@ -106,8 +105,8 @@ def _section(
 ) -> dict[str, object]:
     """All about one dimension. Without a palette it has no figures."""
     order = ranking.best_first(rankings)
-    top = _TOP if len(order) > MAX_NAMED else None
-    shown = [cell for cell in cells if top is None or cell.algorithm in order[:top]]
+    top = HIGHLIGHTED if len(order) > MAX_NAMED else None
+    shown = cells if top is None else [cell for cell in cells if cell.algorithm in order[:top]]
     section: dict[str, object] = {
         "dimension": cells[0].dimension,
         "families": len(trials.by_family(cells)),
@@ -155,10 +154,15 @@ def _figures(cells: list[Trials], rankings: list[Ranking], palette: Palette) -> 
             for some, names in _leading_pairs(rankings, classes)
         ]
     families = set(list(trials.by_family(cells))[:_MAX_PANELS])
-    cells = [cell for cell in cells if cell.family in families]
+    named = list(palette.styles)
+    cells = [cell for cell in cells if cell.family in families and cell.algorithm in named]
+    if palette.others:
+        # The grey curves of all others would take longer than the rest of the page.
+        palette = Palette(named, named.copy)
     figures["convergence"] = [
         _image(study_plots.convergence(trials.scored_by(cells, measure), palette))
         for measure in (None, *_other_measures(cells))
+        if trials.by_family(cells)
     ]
     return figures
 

@@ -99,7 +99,13 @@ class Trials:
         """Whether the `measure` is known before the end of a run."""
         if self.indicator == "hypervolume":
             return hasattr(self.result.history, "hypervolume_at")
-        return self.indicator is None or self.indicator in self.result.history
+        return self.indicator in self.result.history if self.indicator else not self.is_final_only
+
+    @property
+    def is_final_only(self) -> bool:
+        """Whether the runs were imported with nothing but their last values."""
+        is_imported = self.result.seed is None and self.limits.get("generations") is None
+        return is_imported and self.evaluation_limit is None and self.result.snapshots is None
 
     @functools.cached_property
     def _records(self) -> np.ndarray:

@@ -277,3 +277,48 @@ def test_the_report_leads_with_winners_and_keeps_names_as_text(study, tmp_path):
     assert all(ElementTree.fromstring(base64.b64decode(i)).tag.endswith("svg") for i in images)
     study.to_csv(tmp_path / "scores.csv", study.ert_table())
     assert pd.read_csv(tmp_path / "scores.csv")["algorithm"][2] == "'" + HOSTILE
+
+
+def test_imported_runs_compare_at_a_budget_only_if_their_logs_allow_it():
+    rows = [
+        (name, "f", run, evaluations, error + run / 100)
+        for run in range(5)
+        for name, points in {
+            "brief": [(1, 9), (100, 2)],
+            "long": [(1, 9), (100, 3), (110, 1)],
+        }.items()
+        for evaluations, error in points
+    ]
+    table = pd.DataFrame(rows, columns=["algorithm", "problem", "run", "evaluations", "error"])
+    logged = evo.Study.from_dataframe(table).compare().iloc[0]
+    assert (logged["better"], logged["evaluations"]) == ("brief", 100)
+    final = evo.Study.from_dataframe(table.drop_duplicates(["algorithm", "run"], keep="last"))
+    assert final.compare()["better"][0] == "long"
+    with pytest.raises(ValueError, match="only at their end"):
+        final.compare(100)
+
+
+def test_fronts_and_archives_compare_by_their_indicators_over_time():
+    def superiority(first, second):
+        return stats.mannwhitneyu(first, second).statistic / len(first) / len(second)
+
+    sigmas = evo.grid(evo.mutation.Gaussian, sigma=[0.03, 0.1])
+    for algorithms, problem, signs in (
+        (
+            evo.grid(evo.NSGA2, population_size=8, mutation=sigmas),
+            evo.problems.zdt(1, 3),
+            {"hypervolume": 1, "igd_plus": -1},
+        ),
+        (
+            evo.grid(evo.MAPElites, grid=8, population_size=8, mutation=sigmas),
+            evo.problems.arm(3),
+            {"qd_score": 1, "coverage": 1},
+        ),
+    ):
+        study = evo.sweep(algorithms, problem, generations=17, runs=9)
+        assert set(study.summary()["measure"]) == {next(iter(signs))}
+        budget = int(study[0, 0].history.evaluations[0, 8])
+        for measure, sign in signs.items():
+            scores = [sign * result.history[measure][:, 8] for result in study.results]
+            row = study.compare(budget, measure=measure).iloc[0]
+            assert row["superiority"] == pytest.approx(superiority(*scores))

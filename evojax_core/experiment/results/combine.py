@@ -139,6 +139,26 @@ def _with_levels(result: Result, levels: np.ndarray, is_last_the_goal: bool) -> 
     return dataclasses.replace(result, milestones=milestones, hitting_time=hitting_time)
 
 
+def budgets_of(
+    metadata: list[CellMetadata], results: list[Result], budget: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """Each cell's stopping rules, given those of its call.
+
+    Logs state no budget. Where an algorithm failed, its longest run in that dimension stands in.
+    """
+    budgets = [budget] * len(results)
+    if any(limit is not None for rule, limit in budget.items() if rule != "tolerance"):
+        return budgets
+    logged = (i for i, r in enumerate(results) if r.seed is None and r.snapshots is not None)
+    keys = [(cell.algorithm_key, cell.variables) for cell in metadata]
+    for indices in grouped(logged, keys.__getitem__).values():
+        if any(set(results[index].stop_reason) != {"target"} for index in indices):
+            longest = max(int(results[index].evaluations.max()) for index in indices)
+            for index in indices:
+                budgets[index] = budget | {"evaluations": longest}
+    return budgets
+
+
 def agreed(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     """Two descriptions of a call as one, with None wherever they differ."""
 

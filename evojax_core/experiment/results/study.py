@@ -87,7 +87,8 @@ class Study:
             )
             for cell, result in zip(metadata, results, strict=True)
         ]
-        return Study(named, call, metadata, budgets or [call["budget"]] * len(named))
+        budgets = budgets or combine.budgets_of(metadata, results, call["budget"])
+        return Study(named, call, metadata, budgets)
 
     @staticmethod
     def from_coco(
