@@ -158,6 +158,8 @@ def simulated_restarts(
     runs = len(hits)
     failures = np.isnan(hits).sum(axis=0)
     is_mixed = (failures > 0) & (failures < runs)
+    if not is_mixed.any():
+        return np.zeros(0), np.zeros(0)
     hits = hits[:, is_mixed].T
     failures = failures[is_mixed]
     # One row per target: the failed runs' lengths, negated, and then the hitting times. Sorted, so

@@ -113,8 +113,11 @@ def _shared_limit(cells: list[Trials], requested: int | None) -> float:
     if requested is None and (not rules_differ or any(cell.is_final_only for cell in cells)):
         return np.inf
     limit = trials.evaluations_reached(cells, _OTHER_BUDGETS)
-    if rules_differ:
-        limit = min(limit, *(cell.evaluation_limit or np.inf for cell in cells))
+    for cell in cells if rules_differ else ():
+        # An imported cell's limit is a guess, which a requested budget overrides.
+        is_stated = cell.result.seed is not None
+        if cell.stop_reasons != {"target"} and (is_stated or requested is None):
+            limit = min(limit, cell.evaluation_limit or np.inf)
     if requested is None:
         return limit if any(limit < cell.longest for cell in cells) else np.inf
     return min(limit, requested)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections import Counter
 from importlib import resources
 from typing import Any
@@ -55,6 +56,7 @@ def page(
         limits=list({str(cell.limits): cell.limits for cell in cells}.values()),
         reasons=reasons,
         unfinished=sum(reasons[reason] for reason in trials.UNFINISHED),
+        lowered=[each.budget for each in rankings if each.budget < math.inf],
         winners=list(filter(None, winners)),
         scaling=_scaling(cells, palette),
         max_panels=_MAX_PANELS,
@@ -119,7 +121,7 @@ def _section(
         section["erts"] = paper_tables.ert_table(rankings, None, top, _ALPHA).to_html()
     if len(order) > 1 and ranking.complete(rankings):
         section["ranks"] = _ranks_by_group(rankings, order).to_html()
-    if tuning.tuned_classes(rankings):
+    if _is_tuning(rankings):
         section["importance"] = tables.html(tuning.importance(rankings)[:_MAX_EFFECTS])
     if palette is not None and section["families"]:
         # Among many algorithms, each dimension shows its own best.
@@ -147,11 +149,11 @@ def _figures(cells: list[Trials], rankings: list[Ranking], palette: Palette) -> 
     if len(usable := ranking.complete(rankings)) > 1 and len(usable[0].cells) > 1:
         diagram = study_plots.critical_difference(friedman(rankings, _ALPHA))
         figures["critical_difference"] = _image(diagram.figure)
-    if classes := tuning.tuned_classes(rankings):
+    if _is_tuning(rankings):
         figures["settings"] = _image(tuning_plots.settings(rankings))
         figures["heatmaps"] = [
             _image(tuning_plots.heatmap(*tuning.by_settings(some, names)).figure)
-            for some, names in _leading_pairs(rankings, classes)
+            for some, names in _leading_pairs(rankings)
         ]
     families = set(list(trials.by_family(cells))[:_MAX_PANELS])
     named = list(palette.styles)
@@ -167,13 +169,16 @@ def _figures(cells: list[Trials], rankings: list[Ranking], palette: Palette) -> 
     return figures
 
 
-def _leading_pairs(
-    rankings: list[Ranking], classes: list[tuning.Tuned]
-) -> list[tuple[list[Ranking], list[str]]]:
+def _is_tuning(rankings: list[Ranking]) -> bool:
+    """With two algorithms of a class, whatever differs would explain all of the variance."""
+    return any(len(tuned.ranks) > 2 for tuned in tuning.tuned_classes(rankings))
+
+
+def _leading_pairs(rankings: list[Ranking]) -> list[tuple[list[Ranking], list[str]]]:
     """For each class, its own rankings and its two most important settings."""
     effects = tuning.importance(rankings)
     pairs = []
-    for tuned in classes[:_MAX_HEATMAPS]:
+    for tuned in tuning.tuned_classes(rankings)[:_MAX_HEATMAPS]:
         ordered = effects["setting"][effects["algorithm"] == tuned.kind]
         shared = [n for n in ordered if len(tuned.settings.get(n, ())) == len(tuned.ranks)]
         if len(shared) > 1:

@@ -51,7 +51,7 @@ def convergence(cells: list[Trials], palette: Palette) -> Figure:
             colour = palette.styles[name]["color"]
             ax.fill_between(steps, *levels[name][::2], color=colour, alpha=0.15, linewidth=0)
         medians = np.array([rows[1] for rows in levels.values()])
-        if spans_decades(medians):
+        if spans_decades(medians) and not first.higher_is_better:
             set_log_scale(ax, "y")
         if len(first.triggers) and np.isfinite(medians).any():
             set_log_scale(ax, "x")
@@ -79,6 +79,7 @@ def _quartile_curves(cells: list[Trials], steps: np.ndarray) -> np.ndarray:
         # Runs stop at the tolerance, so errors below it are not comparable.
         levels = np.maximum(levels, first.tolerance or 0)
     limit = max(cell.evaluation_limit or np.inf for cell in cells)
+    limit = np.inf if all(cell.stop_reasons == {"target"} for cell in cells) else limit
     levels[:, steps > min(limit, trials.evaluations_reached(cells))] = np.nan
     return levels
 

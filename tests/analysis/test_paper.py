@@ -206,7 +206,7 @@ def test_nemenyis_test_on_demsars_example():
     np.testing.assert_allclose(bars, [[1.964, 2.893], [2.893, 3.143]])
 
 
-def test_winners_are_named_only_with_evidence(study):
+def test_winners_have_the_best_rank_in_each_dimension(study):
     winners = study.winners().set_index(["dimension", "group"])
     for dimension in (2, 3):
         best = study.select(dimension=dimension).ranks().iloc[0]
@@ -214,10 +214,13 @@ def test_winners_are_named_only_with_evidence(study):
         assert [row["best"], row["mean_rank"]] == [best["algorithm"], best["mean_rank"]]
         assert row["problems"] == 3
         assert HOSTILE not in row["tied_with"]
-    # Five algorithms that differ only in their random numbers.
+
+
+@pytest.mark.slow
+def test_algorithms_that_differ_only_in_their_random_numbers_are_tied():
     twins = [
         sum(swept({f"{n}": ALGORITHMS["good"]}, seed=5 * s + n, evaluations=50) for n in range(5))
-        for s in range(5)
+        for s in range(40)
     ]
     ties = pd.concat([twin.winners() for twin in twins])["tied_with"].map(len)
     assert (ties < 4).sum() <= stats.binom.isf(0.01, len(ties), 0.05)
@@ -292,6 +295,7 @@ def test_imported_runs_compare_at_a_budget_only_if_their_logs_allow_it():
     table = pd.DataFrame(rows, columns=["algorithm", "problem", "run", "evaluations", "error"])
     logged = evo.Study.from_dataframe(table).compare().iloc[0]
     assert (logged["better"], logged["evaluations"]) == ("brief", 100)
+    assert evo.Study.from_dataframe(table).compare(110)["better"][0] == "long"
     final = evo.Study.from_dataframe(table.drop_duplicates(["algorithm", "run"], keep="last"))
     assert final.compare()["better"][0] == "long"
     with pytest.raises(ValueError, match="only at their end"):
