@@ -66,8 +66,9 @@ def coco(cells: list[Trials], root: Path) -> list[Path]:
                 for cell, trace in traces
             ]
             (folder / f"{stem}.info").write_text(
-                f"suite = '{suite}', funcId = {function}, DIM = {dimension}, Precision = 1.000e-08, "
-                f"algId = '{folder.name}', logger = 'bbob', data_format = 'bbob-new2'\n"
+                f"suite = '{suite}', funcId = {function}, DIM = {dimension}, "
+                f"Precision = 1.000e-08, algId = '{folder.name}', logger = 'bbob', "
+                "data_format = 'bbob-new2'\n"
                 f"% evojax_core\n{stem}.dat, {', '.join(entries)}\n",
                 "utf-8",
             )

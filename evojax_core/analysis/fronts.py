@@ -5,6 +5,9 @@ import numpy as np
 from evojax_core.settings.extras import extra
 
 _BLOCK_ROWS = 512
+# With eight objectives, one exact hypervolume of 150 points takes a second.
+_MAX_EXACT_OBJECTIVES = 6
+_DIRECTIONS = 1 << 16
 
 
 def non_dominated(points: np.ndarray) -> np.ndarray:
@@ -38,6 +41,14 @@ def hypervolume(points: np.ndarray, reference: np.ndarray) -> float:
     """The volume that `points` dominate, bounded by `reference`."""
     moocore = extra("moocore", "Hypervolume")
     return float(moocore.hypervolume(points, ref=reference)) if len(points) else 0.0
+
+
+def quick_hypervolume(points: np.ndarray, reference: np.ndarray) -> float:
+    """`hypervolume`, or with many objectives an estimate of it that is not random."""
+    if len(reference) <= _MAX_EXACT_OBJECTIVES or not len(points):
+        return hypervolume(points, reference)
+    moocore = extra("moocore", "Hypervolume")
+    return float(moocore.hv_approx(points, ref=reference, nsamples=_DIRECTIONS))
 
 
 def igd_plus(points: np.ndarray, front: np.ndarray) -> float:

@@ -69,7 +69,9 @@ def page(
 
 def _other_measures(cells: list[Trials]) -> list[str]:
     """The indicators of fronts and archives that are not the default for their problems."""
-    names = (name for cell in cells for name in cell.measures if name != cell.measure)
+    # Archives that are not scored by an indicator differ too much for any.
+    scored = [cell for cell in cells if cell.indicator]
+    names = (name for cell in scored for name in cell.measures if name != cell.measure)
     return [name for name in dict.fromkeys(names) if name in trials.INDICATORS]
 
 

@@ -12,6 +12,7 @@ from pymoo.indicators.igd_plus import IGDPlus
 
 import evojax_core as evo
 from evojax_core.analysis import attainment
+from evojax_core.analysis.fronts import quick_hypervolume
 from evojax_core.engine import fronts
 
 SIGN = np.array([1, -1])
@@ -86,6 +87,19 @@ def test_qd_score_over_time_is_that_of_the_archive_at_that_time():
     )
     np.testing.assert_allclose(result.history.qd_score, np.nansum(9 - np.array(seen), 1), 1e-6)
     np.testing.assert_allclose(result.history.coverage, np.isfinite(seen).mean(axis=1), 1e-6)
+
+
+def test_a_study_ranks_by_qd_score_only_from_one_baseline():
+    archives = evo.grid(evo.MAPElites, grid=3, baseline=[0.0, -100.0])
+    study = evo.sweep(archives, evo.problems.arm(2), generations=2, runs=2)
+    assert set(study.summary()["measure"]) == {"error"}
+    assert set(study.select(baseline=0.0).summary()["measure"]) == {"qd_score"}
+
+
+def test_hypervolume_estimate_is_close_to_a_worked_value():
+    # Each unit vector dominates half of the cube [0, 2]^7. All but the unit cube is covered.
+    estimate = quick_hypervolume(np.eye(7), np.full(7, 2.0))
+    assert estimate == pytest.approx(2**7 - 1, rel=0.02)
 
 
 def test_unbounded_archive_of_a_host_function_is_the_front_of_all_its_calls():

@@ -41,6 +41,8 @@ class FrontHistory(History):
     ) -> Float[np.ndarray, "*runs records"]:
         """The hypervolume at each record, which is 0 while no point dominates the reference point.
 
+        With more than six objectives it is an estimate.
+
         Args:
             reference: `(objectives,)`. The reference point; by default the problem's.
 
@@ -48,7 +50,9 @@ class FrontHistory(History):
             `(*runs, records)`. The hypervolumes.
         """
         reference = self._front.reference if reference is None else reference
-        return self._indicator(fronts.hypervolume, as_costs(self._front, reference, "reference"))
+        return self._indicator(
+            fronts.quick_hypervolume, as_costs(self._front, reference, "reference")
+        )
 
     def igd_plus_from(self, front: ArrayLike | None = None) -> Float[np.ndarray, "*runs records"]:
         """The IGD+ at each record, which is infinite while there is no feasible point.

@@ -366,7 +366,7 @@ class _ResultBuilder:
         descriptors = _nan_unless(filled, self.rows["details"]["descriptor"])
         fields = solutions, values, descriptors, niches["centres"], filled, filled.mean(1), qd_score
         aux = _nan_unless(filled, self.rows["details"]["aux"])
-        return Archive(*self.squeeze((*fields, aux, self.deliver)))
+        return Archive(*self.squeeze((*fields, niches["baseline"], aux, self.deliver)))
 
 
 def _expand_like(mask: np.ndarray | bool, array: np.ndarray) -> np.ndarray:

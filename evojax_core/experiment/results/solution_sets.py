@@ -182,8 +182,9 @@ class Archive:
         centres: `(*runs, cells, descriptor)`. The descriptor at the centre of each cell.
         filled: `(*runs, cells)`, bool. Whether a cell holds a solution.
         coverage: `(*runs)`. The fraction of cells that are filled.
-        qd_score: `(*runs)`. The sum, over filled cells, of how much better than the algorithm's
-            `baseline` each value is.
+        qd_score: `(*runs)`. The sum, over filled cells, of how much better than `baseline` each
+            value is.
+        baseline: `(*runs)`. The algorithm's setting of that name.
         aux: The `aux` of each elite's `Score`, with `(*runs, cells)` leading each array, or None.
     """
 
@@ -194,6 +195,7 @@ class Archive:
     filled: Bool[np.ndarray, "*runs cells"]
     coverage: Float[np.ndarray, " *runs"]
     qd_score: Float[np.ndarray, " *runs"]
+    baseline: Float[np.ndarray, " *runs"]
     aux: PyTree = None
     _deliver: Deliver = dataclasses.field(default=as_is, repr=False)
 
@@ -227,3 +229,14 @@ class Archive:
 
         index = () if self.values.ndim == 1 else run
         return plots.archive(self.centres[index], self.values[index], ax=ax)
+
+
+def are_comparable(archives: list[Archive | None]) -> bool:
+    """Whether all cells of a study have an archive, with the same cells and the same baseline."""
+    first = archives[0]
+    return first is not None and all(
+        archive is not None
+        and np.array_equal(archive.centres[0], first.centres[0])
+        and archive.baseline[0] == first.baseline[0]
+        for archive in archives
+    )

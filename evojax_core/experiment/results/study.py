@@ -16,7 +16,7 @@ from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results import combine, naming
 from evojax_core.experiment.results.readout import Rows, make_result
 from evojax_core.experiment.results.result import Result
-from evojax_core.experiment.results.solution_sets import Front, shared_reference
+from evojax_core.experiment.results.solution_sets import Front, are_comparable, shared_reference
 from evojax_core.settings.grouping import grouped
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class Study:
     Statistics pool the runs of problems that share a "family" label, as BBOB's instances do, and
     that agree in their number of variables, their direction and their measure. With several
     objectives the measure is the final hypervolume, from the problem's `reference` or else from
-    just beyond the worst of all the fronts found on it. If all algorithms keep an archive, it is
-    the QD score.
+    just beyond the worst of all the fronts found on it. If all algorithms keep an archive, with
+    the same cells and baseline, it is the QD score.
 
     Attributes:
         results: One `Result` per cell, algorithm by algorithm, each with a leading axis of runs.
@@ -757,7 +757,7 @@ class Study:
         indicators |= {
             name: "qd_score"
             for name, group in by_problem.items()
-            if all(result.archive is not None for result in group)
+            if are_comparable([result.archive for result in group])
         }
         cells = [
             Trials(
