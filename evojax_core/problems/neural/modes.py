@@ -1,6 +1,5 @@
 """Calling a model in training mode and in inference mode, by the conventions of its library."""
 
-import copy
 import dataclasses
 import functools
 import inspect
@@ -251,7 +250,7 @@ def _is_batch_norm(node: object) -> bool:
 def _without_momentum(node: PyTree) -> PyTree:
     """A BatchNorm layer with momentum 0, so that it stores the statistics of one batch alone."""
     if _is_batch_norm(node) and not node.inference:
-        node = copy.copy(node)
+        node = _copied(node)
         object.__setattr__(node, "momentum", 0.0)
     return node
 
