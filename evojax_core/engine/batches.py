@@ -96,6 +96,8 @@ class Batches:
         self._convert = convert
         self.check: Callable[[PyTree], None] = lambda batch: None
         self.first: PyTree = None
+        # The error that reading ahead has met.
+        self._failure: Exception | None = None
         self._restart()
         self.require_one()
 
@@ -159,7 +161,7 @@ class Batches:
         self.position = Position()
         self.ahead: collections.deque[Batch] = collections.deque()
         self._epoch: Iterator[PyTree] = iter(())
-        self._failure: Exception | None = None
+        self._failure = None
         # The latest batch, unless that was a short one.
         self._full_batch: list[np.ndarray] | None = None
 
@@ -181,7 +183,8 @@ class Batches:
         """The batch's arrays. The short one that ends an epoch is filled from the one before."""
         self.first = batch if self.first is None else self.first
         arrays = jax.tree.leaves(batch)
-        if jax.tree.structure(batch) == jax.tree.structure(self.first):
+        structure: object = jax.tree.structure(batch)
+        if structure == jax.tree.structure(self.first):
             if _shapes(batch) == _shapes(self.first):
                 self._full_batch = arrays
                 return arrays

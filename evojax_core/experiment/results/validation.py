@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -29,7 +30,7 @@ def with_validated_best(cell: Cell, runs: PyTree) -> tuple[PyTree, dict[str, np.
             rows = validated, runs.key, runs.stats, runs.best_context
             code = tuple(cell.code.values())
             validated = jax.device_get(_validate_now(validation, cell.problem.space, code, rows))
-        costs = np.stack([validated.lowest_cost, validated.latest_cost])
+        costs = jnp.stack([validated.lowest_cost, validated.latest_cost])
         best_score, latest_score = np.where(generations > 0, validation.value(costs), np.nan)
     has_winner = ~np.isnan(best_score)
 

@@ -122,8 +122,8 @@ class Feed:
 
 
 def feeds_of(tables: list[RunTable], accepts_changes: bool, poll: Callable[[], None]) -> list[Feed]:
-    by_batches = grouped(tables, lambda table: table.cells[0].problem.batches)
-    by_batches.pop(None, None)
+    groups = grouped(tables, lambda table: table.cells[0].problem.batches)
+    by_batches = {batches: group for batches, group in groups.items() if batches is not None}
     iterators = [id(batches.loader) for batches in by_batches if not batches.can_restart]
     if len(set(iterators)) < len(iterators):
         raise ValueError(
