@@ -16,7 +16,8 @@ import evojax_core as evo
 
 
 def pycma(fn, space, budget, seed):
-    cma.fmin2(fn, np.zeros(space.size), 2, {"seed": seed, "verbose": -9}, restarts=9)
+    options = {"bounds": [-5, 5], "seed": seed, "verbose": -9}
+    cma.fmin2(fn, np.zeros(space.size), 2, options, restarts=9)
 
 
 def scipy_de(fn, space, budget, seed):

@@ -9,21 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from optimisers import sampler
 from scipy.optimize import Bounds, differential_evolution
 
 import evojax_core as evo
 
 BOX = evo.Real(-1, 1, 3)
-
-
-def sampler(fn, space, budget, seed, scale=1):
-    """It ignores the budget and the bounds, and hides every error."""
-    generator = np.random.default_rng(seed)
-    while True:
-        try:
-            fn(scale * generator.uniform(space.low, space.high))
-        except Exception:
-            continue
 
 
 def scipy_de(fn, space, budget, seed):
