@@ -262,9 +262,13 @@ def _cells_on(
         if problem.host:
             given = sized_for(call.first_budget.on(problem.space.size), given, suited.space)
         algorithm = problem.adapted(given)
-        fitted = with_budget(algorithm.fitted(suited.space), budget.generations, budget.evaluations)
         settings = settings_of(given)
         adapted = settings if algorithm is given else settings_of(algorithm)
+        is_front = objective.output_spec.objectives > 1 and not problem.host
+        has_length = budget.generations or budget.evaluations
+        if is_front and objective.variants[0].traced.has_equalities and has_length:
+            algorithm = algorithm.for_equalities(suited.space)
+        fitted = with_budget(algorithm.fitted(suited.space), budget.generations, budget.evaluations)
         metadata = CellMetadata(
             algorithm=repr(algorithm),
             kind=kind,
