@@ -72,13 +72,13 @@ def test_scipy_and_pycma_reach_the_target_beside_our_own(tmp_path):
     cma = pytest.importorskip("cma")
 
     def pycma(fn, space, budget, seed):
-        options = {"bounds": [space.low, space.high], "seed": seed, "verbose": -9}
-        cma.CMAEvolutionStrategy(np.zeros(space.size), 2, options).optimize(fn)
+        options = {"seed": seed, "verbose": -9}
+        cma.CMAEvolutionStrategy(np.zeros(space.size), 1, options).optimize(fn)
 
     def sweep(**options):
         algorithms = [evo.External(pycma), evo.External(scipy_de), evo.RandomSearch()]
         problems = evo.grid(evo.problems.bbob, function=1, dimension=2, instance=[1, 2])
-        return evo.sweep(algorithms, problems, evaluations=2000, tolerance=1e-8, **options)
+        return evo.sweep(algorithms, problems, evaluations=1500, tolerance=1e-8, **options)
 
     study = sweep(runs=2, checkpoint=tmp_path)
     assert study.algorithms == ["pycma", "scipy_de", "RandomSearch"]

@@ -234,6 +234,7 @@ def test_a_csv_as_people_save_it(text, tmp_path):
         (CSV.replace("run", "x").replace("2,10000", "2,5"), "line 3: .* Add a column 'run'"),
         (CSV.replace(",9,", ",9.5,"), "line 4: evaluations must be an integer"),
         (CSV.replace("B", ""), "line 4: it has no algorithm"),
+        (CSV.replace("B", "a"), "line 4: 'a' and the earlier 'A' are nearly the same"),
         (CSV.replace("value", "cost"), "no column 'value'"),
         (CSV, "maximize=False or maximize=True"),
         ("<html>", "line 1: '<html>' is not a header"),

@@ -85,7 +85,7 @@ class Files:
                 if header is not None and points:
                     counts, values = np.array(points).T
                     yield Block(
-                        header, counts, np.where(values == NO_VALUE, np.nan, values), name, end
+                        header, counts, np.where(abs(values) == NO_VALUE, np.nan, values), name, end
                     )
                 header, points = line, []
                 column, width = columns(line)

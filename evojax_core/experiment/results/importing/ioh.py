@@ -75,12 +75,13 @@ def _columns(header: str) -> tuple[int, int]:
 
 def _problem(index: dict[str, Any], dimension: int, instance: int) -> LoggedProblem:
     suite, function, name = (index[key] for key in ("suite", "function_id", "function_name"))
+    name = name.strip()
     dimension = check_integer(dimension, "A dimension in ioh's index", 1)
     instance = check_integer(instance, "An instance in ioh's index", 0)
     if suite == "BBOB" or (suite == "unknown_suite" and (function, name) in _BBOB_FUNCTIONS):
         # Its raw values are errors, and the optimum is not logged.
         return coco_problem("bbob", int(function), dimension, instance, 0.0)
-    family = str(name) if suite == IOH_SUITE else f"{name}({dimension})"
+    family = name if suite == IOH_SUITE else f"{name}({dimension})"
     labels: dict[str, Scalar] = {"family": family, "dimension": dimension, "instance": instance}
     if suite == IOH_SUITE:
         full_name = family if instance == 1 else f"{family}, instance {instance}"
@@ -94,13 +95,15 @@ def _points(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The block's points, with the index's best in full precision."""
     best = run["best"]["y"]
-    best = math.nan if best is None or best == NO_VALUE else best
+    best = math.nan if best is None or abs(best) == NO_VALUE else best
     gains = block.values - best if maximize else best - block.values
     if block.counts[-1] != run["evals"] or gains[-1] > _ROUNDING * max(abs(best), 1):
         message = (
             f"this run is cut off: its index has {run['evals']} evaluations, and {best} at best"
         )
         raise files.error(block.file, block.end, message)
+    if not math.isfinite(best):
+        return block.counts, block.values
     best_at = min(max(run["best"]["evals"], 1), run["evals"])
     others = block.counts != best_at
     return np.append(block.counts[others], best_at), np.append(block.values[others], best)

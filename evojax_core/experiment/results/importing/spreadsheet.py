@@ -63,7 +63,16 @@ class Spreadsheet:
     def text(self, role: str) -> pd.Series:
         """A column as text, with "" where a cell is empty."""
         column = self._columns[role]
-        return column.astype(str).where(column.notna(), "").str.strip()
+        return column.astype(str).where(column.notna(), "").str.strip().str.normalize("NFC")
+
+    def check_spelling(self, role: str) -> None:
+        """Refuse two names that were probably meant as one."""
+        names = self.text(role).drop_duplicates()
+        plain = names.str.normalize("NFKC").str.casefold().str.rstrip(".")
+        first = names.groupby(plain).transform("first")
+        if rows := list(names.index[names != first]):
+            pair = f"{names[rows[0]]!r} and the earlier {first[rows[0]]!r}"
+            raise self.error(rows[0], f"{pair} are nearly the same {role}. Rename one")
 
     def numbers(self, role: str) -> np.ndarray:
         return self._columns[role].to_numpy(float, na_value=np.nan)

@@ -72,10 +72,12 @@ def _rows(sheet: Spreadsheet) -> pd.DataFrame:
     """A checked column for each role, with a default if the table has none."""
     defaults = dict.fromkeys(_NAMES, "") | dict.fromkeys(_NUMERIC, np.nan) | {"evaluations": 1}
     given = {r: sheet.numbers(r) if r in _NUMERIC else sheet.text(r) for r in _NAMES if r in sheet}
-    rows = pd.DataFrame(defaults | given).fillna({"dimension": 1})
+    rows = pd.DataFrame(defaults | given)
+    rows.loc[rows.groupby("problem")["dimension"].transform("count") == 0, "dimension"] = 1
     for role in ("algorithm", "problem", "run"):
         if role in sheet:
             sheet.refuse(rows[role] == "", lambda row, role=role: f"it has no {role}")
+            sheet.check_spelling(role)
     is_unbegun = (rows["evaluations"] == 0) & (rows["stop_reason"] != "")
     for role, is_exempt in (
         ("evaluations", is_unbegun),
