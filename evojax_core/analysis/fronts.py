@@ -7,7 +7,7 @@ from evojax_core.settings.extras import extra
 _BLOCK_ROWS = 512
 # With eight objectives, one exact hypervolume of 150 points takes a second.
 _MAX_EXACT_OBJECTIVES = 6
-_DIRECTIONS = 1 << 16
+_DIRECTIONS = 1 << 14
 
 
 def non_dominated(points: np.ndarray) -> np.ndarray:
@@ -45,10 +45,16 @@ def hypervolume(points: np.ndarray, reference: np.ndarray) -> float:
 
 def quick_hypervolume(points: np.ndarray, reference: np.ndarray) -> float:
     """`hypervolume`, or with many objectives an estimate of it that is not random."""
-    if len(reference) <= _MAX_EXACT_OBJECTIVES or not len(points):
+    if len(reference) <= _MAX_EXACT_OBJECTIVES:
         return hypervolume(points, reference)
+    gaps = reference - points[(points < reference).all(axis=1)]
+    if not len(gaps):
+        return 0.0
+    # The directions are spread evenly, which suits objectives of equal scale.
+    scales = gaps.max(axis=0)
     moocore = extra("moocore", "Hypervolume")
-    return float(moocore.hv_approx(points, ref=reference, nsamples=_DIRECTIONS))
+    volume = moocore.hv_approx(-gaps / scales, ref=0 * scales, nsamples=_DIRECTIONS)
+    return float(volume * scales.prod())
 
 
 def igd_plus(points: np.ndarray, front: np.ndarray) -> float:

@@ -97,9 +97,10 @@ def test_a_study_ranks_by_qd_score_only_from_one_baseline():
 
 
 def test_hypervolume_estimate_is_close_to_a_worked_value():
-    # Each unit vector dominates half of the cube [0, 2]^7. All but the unit cube is covered.
-    estimate = quick_hypervolume(np.eye(7), np.full(7, 2.0))
-    assert estimate == pytest.approx(2**7 - 1, rel=0.02)
+    # The unit vectors dominate all of [0, 2]^7 but the unit cube. The scales multiply to 1.
+    scales = np.logspace(-3, 3, 7)
+    assert quick_hypervolume(np.eye(7) * scales, 2 * scales) == pytest.approx(2**7 - 1, rel=0.01)
+    assert quick_hypervolume(np.eye(7), np.ones(7)) == 0
 
 
 def test_unbounded_archive_of_a_host_function_is_the_front_of_all_its_calls():

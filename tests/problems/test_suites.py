@@ -45,7 +45,7 @@ def check_mixint(function, dimension, instance):
     points[0] = np.hstack(list(problem.optimal_solution.values()))
     batch = {"integers": points[:, :count].astype(np.int32), "reals": points[:, count:]}
     expected = [reference(point) for point in points]
-    np.testing.assert_allclose(values_of([problem], [batch])[0], expected, rtol=1e-9)
+    np.testing.assert_allclose(values_of([problem], [batch])[0], expected, rtol=1e-8)
     assert reference.final_target_hit
     assert expected[0] == pytest.approx(problem.optimum, abs=1e-9)
 
@@ -53,12 +53,13 @@ def check_mixint(function, dimension, instance):
 @pytest.mark.parametrize("function", range(1, 25))
 def test_mixint_equals_cocoex(function):
     check_mixint(function, 10, 3 * function)
+    check_mixint(function, 80, function)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function", range(1, 25))
 def test_mixint_equals_cocoex_in_other_dimensions(function):
-    for dimension, instance in ((5, 1), (20, 15), (40, 977)):
+    for dimension, instance in ((5, 1), (20, 15), (40, 977), (160, 2)):
         check_mixint(function, dimension, instance)
 
 

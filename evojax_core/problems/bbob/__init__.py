@@ -9,6 +9,7 @@ from jaxtyping import Array, DTypeLike
 
 from evojax_core.engine.foreign import bbob_group
 from evojax_core.engine.problem import Problem
+from evojax_core.problems.bbob import large_scale
 from evojax_core.problems.bbob.instances import error_function, optimal_value
 from evojax_core.settings import check_integer
 from evojax_core.spaces import Integer, Mixed, Real
@@ -18,7 +19,7 @@ _MAX_DIMENSION = 2000
 # Beyond this, seeds leave the range of COCO's generator.
 _MAX_INSTANCE = 200_000
 # From 50 variables on, COCO builds bbob-mixint on the functions of its large-scale suite.
-_MAX_MIXINT_DIMENSION = 45
+_MIN_LARGE_SCALE_DIMENSION = 50
 # bbob-mixint multiplies each function by 10 to this power, so that targets are alike in difficulty.
 _MIXINT_EXPONENTS = (
     *(0, -3, -1, -1, 0),
@@ -83,7 +84,8 @@ def bbob_mixint(
 
     Args:
         function: The function's number, from 1 to 24.
-        dimension: The number of variables: a multiple of 5, up to 45.
+        dimension: The number of variables: a multiple of 5, up to 2,000. COCO has 5, 10, 20, 40,
+            80 and 160.
         instance: The instance's number, which seeds its shift and rotations.
         dtype: The dtype of the real variables, as for `evo.Real`.
 
@@ -99,11 +101,12 @@ def bbob_mixint(
         Bi-Objective Optimization".
     """
     function = check_integer(function, "bbob_mixint's function", 1, 24)
-    dimension = check_integer(dimension, "bbob_mixint's dimension", 5, _MAX_MIXINT_DIMENSION)
+    dimension = check_integer(dimension, "bbob_mixint's dimension", 5, _MAX_DIMENSION)
     instance = check_integer(instance, "bbob_mixint's instance", 1, _MAX_INSTANCE)
     if dimension % 5:
         raise ValueError(f"bbob_mixint's dimension must be a multiple of 5, not {dimension}.")
-    error, x_opt, *data = error_function(function, dimension, instance)
+    build = error_function if dimension < _MIN_LARGE_SCALE_DIMENSION else large_scale.error_function
+    error, x_opt, *data = build(function, dimension, instance)
     levels = np.repeat([2, 4, 8, 16], dimension // 5)
     # A variable's levels divide (-4, 4) evenly, and are then shifted so that one is at x_opt.
     spacing = 8 / (levels + 1)

@@ -71,7 +71,7 @@ def _squared_sine(phase: Array) -> Array:
     return sin_2pi(phase) ** 2
 
 
-def _penalty(x: Array, bound: float = 5) -> Array:
+def penalty(x: Array, bound: float = 5) -> Array:
     """f_pen, the squared distance from the box [-bound, bound]ⁿ."""
     return (jnp.maximum(jnp.abs(x) - bound, 0) ** 2).sum()
 
@@ -92,8 +92,8 @@ def _rosenbrock_terms(shift: Array) -> Array:
     return 100 * (head * (head + 2) - tail) ** 2 + head * head
 
 
-def _first_and_rest(z: Array, first: float, rest: float) -> Array:
-    weights = np.where(np.arange(len(z)) == 0, first, rest).astype(z.dtype)
+def _first_and_rest(z: Array, first: float, rest: float, axes: int) -> Array:
+    weights = np.where(np.arange(len(z)) < axes, first, rest).astype(z.dtype)
     return (weights * z * z).sum()
 
 
@@ -112,7 +112,7 @@ def separable_rastrigin(x: Array, x_opt: Array) -> Array:
 def bueche_rastrigin(x: Array, x_opt: Array) -> Array:
     z = _ramped(_oscillated(x - x_opt), 10**0.5)
     z = jnp.where((z > 0) & (np.arange(len(x)) % 2 == 0), 10 * z, z)
-    return _rastrigin(z) + 100 * _penalty(x)
+    return _rastrigin(z) + 100 * penalty(x)
 
 
 def linear_slope(x: Array, x_opt: Array) -> Array:
@@ -124,11 +124,11 @@ def attractive_sector(x: Array, x_opt: Array, matrix: Array) -> Array:
     return _oscillated((jnp.where(z * x_opt > 0, 100 * z, z) ** 2).sum()) ** 0.9
 
 
-def step_ellipsoid(x: Array, x_opt: Array, inner: Array, outer: Array) -> Array:
+def step_ellipsoid(x: Array, x_opt: Array, inner: Array, outer: Array, slope: int = 1) -> Array:
     z = _matmul(inner, x - x_opt)
     steps = jnp.where(jnp.abs(z) > 0.5, jnp.floor(z + 0.5), jnp.floor(10 * z + 0.5) / 10)
     plateau = _ramped(_matmul(outer, steps) ** 2, 100).sum()
-    return 0.1 * jnp.maximum(jnp.abs(z[0]) / 1e4, plateau) + _penalty(x)
+    return 0.1 * jnp.maximum(jnp.abs(z[0]) / (1e4 / slope), plateau) + penalty(x)
 
 
 def rosenbrock(x: Array, x_opt: Array) -> Array:
@@ -143,17 +143,18 @@ def ellipsoid(x: Array, x_opt: Array, outer: Array) -> Array:
     return _ramped(_oscillated(_matmul(outer, x - x_opt)) ** 2, 1e6).sum()
 
 
-def discus(x: Array, x_opt: Array, outer: Array) -> Array:
-    return _first_and_rest(_oscillated(_matmul(outer, x - x_opt)), 1e6, 1)
+def discus(x: Array, x_opt: Array, outer: Array, axes: int = 1) -> Array:
+    return _first_and_rest(_oscillated(_matmul(outer, x - x_opt)), 1e6, 1, axes)
 
 
-def bent_cigar(x: Array, x_opt: Array, outer: Array) -> Array:
-    return _first_and_rest(_matmul(outer, _asymmetric(_matmul(outer, x - x_opt), 0.5)), 1, 1e6)
+def bent_cigar(x: Array, x_opt: Array, outer: Array, axes: int = 1) -> Array:
+    z = _matmul(outer, _asymmetric(_matmul(outer, x - x_opt), 0.5))
+    return _first_and_rest(z, 1, 1e6, axes)
 
 
-def sharp_ridge(x: Array, x_opt: Array, matrix: Array) -> Array:
+def sharp_ridge(x: Array, x_opt: Array, matrix: Array, axes: int = 1) -> Array:
     z = _matmul(matrix, x - x_opt)
-    return z[0] ** 2 + 100 * jnp.sqrt((z[1:] ** 2).sum())
+    return (z[:axes] ** 2).sum() + 100 * jnp.sqrt((z[axes:] ** 2).sum())
 
 
 def different_powers(x: Array, x_opt: Array, outer: Array) -> Array:
@@ -170,14 +171,14 @@ def weierstrass(x: Array, x_opt: Array, outer: Array, matrix: Array) -> Array:
     # As 3^k is odd, cos(2π 3^k (z + 1/2)) - cos(π 3^k) is 2 sin²(π 3^k z).
     k = np.arange(12, dtype=x.dtype)
     waves = _matmul(2 * 0.5**k, sin_2pi(3 ** k[:, None] * z / 2) ** 2).mean()
-    return 10 * waves**3 + 10 / len(x) * _penalty(x)
+    return 10 * waves**3 + 10 / len(x) * penalty(x)
 
 
 def schaffers(x: Array, x_opt: Array, outer: Array, inner: Array) -> Array:
     z = _matmul(inner, _asymmetric(_matmul(outer, x - x_opt), 0.5))
     squares = z[:-1] ** 2 + z[1:] ** 2
     waves = _squared_sine(50 / math.tau * _power(squares, x.dtype.type(0.1)))
-    return (jnp.sqrt(jnp.sqrt(squares)) * (1 + waves)).mean() ** 2 + 10 * _penalty(x)
+    return (jnp.sqrt(jnp.sqrt(squares)) * (1 + waves)).mean() ** 2 + 10 * penalty(x)
 
 
 def griewank_rosenbrock(x: Array, x_opt: Array, matrix: Array) -> Array:
@@ -189,14 +190,14 @@ def schwefel(x: Array, x_opt: Array) -> Array:
     shift = 2 * jnp.sign(x_opt) * (x - x_opt)
     z = 100 * (_ramped(shift + 0.25 * jnp.pad(shift[:-1], (1, 0)), 10**0.5) + 2 * jnp.abs(x_opt))
     waves = (z * sin_2pi(jnp.sqrt(jnp.abs(z)) / math.tau)).mean()
-    return 0.01 * (418.9828872724339 - waves + _penalty(z, 500))
+    return 0.01 * (418.9828872724339 - waves + penalty(z, 500))
 
 
 def gallagher(x: Array, x_opt: Array, rotation: Array, centres: Array, widths: Array) -> Array:
     heights = np.concatenate([[10], np.linspace(1.1, 9.1, centres.shape[1] - 1)])
     distances = (widths * (_matmul(rotation, x - x_opt)[:, None] - centres) ** 2).sum(axis=0)
     highest = (np.log(heights / 10).astype(x.dtype) - distances / (2 * len(x))).max()
-    return _oscillated(-10 * jnp.expm1(highest)) ** 2 + _penalty(x)
+    return _oscillated(-10 * jnp.expm1(highest)) ** 2 + penalty(x)
 
 
 def katsuura(x: Array, x_opt: Array, matrix: Array) -> Array:
@@ -205,7 +206,7 @@ def katsuura(x: Array, x_opt: Array, matrix: Array) -> Array:
     scaled = _matmul(matrix, x - x_opt)[:, None] * scales
     sawtooth = _matmul(jnp.abs(scaled - jnp.floor(scaled + 0.5)), 1 / scales)
     log_product = 10 / n**1.2 * jnp.log1p(np.arange(1, n + 1, dtype=x.dtype) * sawtooth).sum()
-    return 10 / n**2 * jnp.expm1(log_product) + _penalty(x)
+    return 10 / n**2 * jnp.expm1(log_product) + penalty(x)
 
 
 def lunacek(x: Array, x_opt: Array, matrix: Array) -> Array:
@@ -214,4 +215,4 @@ def lunacek(x: Array, x_opt: Array, matrix: Array) -> Array:
     slope = 1 - 1 / (2 * math.sqrt(n + 20) - 8.2)
     funnel_distance = 2.5 + math.sqrt((2.5**2 - 1) / slope)
     funnels = jnp.minimum((shift**2).sum(), n + slope * ((shift + funnel_distance) ** 2).sum())
-    return funnels + _cosine_term(_matmul(matrix, shift)).sum() + 1e4 * _penalty(x)
+    return funnels + _cosine_term(_matmul(matrix, shift)).sum() + 1e4 * penalty(x)

@@ -13,16 +13,16 @@ ErrorFunction = tuple[Callable[..., Array], np.ndarray, *tuple[np.ndarray, ...]]
 
 def optimal_value(function: int, instance: int) -> float:
     """f_opt: a Cauchy draw, rounded to two decimals and clipped to ±1,000."""
-    seed = _seed(function, instance)
+    seed = seed_of(function, instance)
     ratio = generator.normal(1, seed)[0] / generator.normal(1, seed + 1)[0]
     return float(np.clip(np.floor(1e4 * ratio + 0.5) / 100, -1000, 1000))
 
 
 def error_function(function: int, n: int, instance: int) -> ErrorFunction:
     """The function that computes f - f_opt in n dimensions, with this instance's arrays."""
-    seed = _seed(function, instance)
+    seed = seed_of(function, instance)
     second_seed = seed + 1_000_000
-    x_opt = _shift(n, seed)
+    x_opt = shift(n, seed)
 
     def outer() -> np.ndarray:
         """The rotation that the definitions call R."""
@@ -50,7 +50,7 @@ def error_function(function: int, n: int, instance: int) -> ErrorFunction:
         9: lambda: rotated(functions.rotated_rosenbrock),
         10: lambda: (functions.ellipsoid, x_opt, outer()),
         11: lambda: (functions.discus, x_opt, outer()),
-        12: lambda: (functions.bent_cigar, _shift(n, second_seed), outer()),
+        12: lambda: (functions.bent_cigar, shift(n, second_seed), outer()),
         13: lambda: (functions.sharp_ridge, x_opt, outer() @ inner(10)),
         14: lambda: (functions.different_powers, x_opt, outer()),
         15: lambda: (functions.rastrigin, x_opt, outer(), outer() @ inner(10)),
@@ -59,37 +59,36 @@ def error_function(function: int, n: int, instance: int) -> ErrorFunction:
         18: lambda: (functions.schaffers, x_opt, outer(), inner(1000)),
         19: lambda: rotated(functions.griewank_rosenbrock),
         20: lambda: (functions.schwefel, 2.10484373185 * _signs(generator.uniform(n, seed) - 0.5)),
-        21: lambda: _gallagher(inner(), seed, peaks=101, bound=5, top_condition=1000**0.5),
-        22: lambda: _gallagher(inner(), seed, peaks=21, bound=4.9, top_condition=1000),
+        21: lambda: gallagher(function, inner(), seed),
+        22: lambda: gallagher(function, inner(), seed),
         23: lambda: (functions.katsuura, x_opt, outer() @ inner(100)),
-        24: lambda: (
-            functions.lunacek,
-            1.25 * _signs(generator.normal(n, seed)),
-            outer() @ inner(100),
-        ),
+        24: lambda: lunacek(outer() @ inner(100), seed),
     }
     return builders[function]()
 
 
-def _seed(function: int, instance: int) -> int:
+def seed_of(function: int, instance: int) -> int:
     # f4 and f18 are variants of f3 and f17, and use their random numbers.
     return {4: 3, 18: 17}.get(function, function) + 10_000 * instance
 
 
-def _shift(n: int, seed: int) -> np.ndarray:
+def shift(n: int, seed: int) -> np.ndarray:
     """A uniform point in [-4, 4]ⁿ with no coordinate at 0."""
-    shift = 8 * np.floor(1e4 * generator.uniform(n, seed)) / 1e4 - 4
-    return np.where(shift == 0, -1e-5, shift)
+    point = 8 * np.floor(1e4 * generator.uniform(n, seed)) / 1e4 - 4
+    return np.where(point == 0, -1e-5, point)
 
 
 def _signs(values: np.ndarray) -> np.ndarray:
     return np.where(values < 0, -1.0, 1.0)
 
 
-def _gallagher(
-    rotation: np.ndarray, seed: int, peaks: int, bound: float, top_condition: float
-) -> ErrorFunction:
-    """Gaussian peaks within ±`bound`. The first is the highest, and has `top_condition`."""
+def lunacek(matrix: np.ndarray, seed: int) -> ErrorFunction:
+    return functions.lunacek, 1.25 * _signs(generator.normal(len(matrix), seed)), matrix
+
+
+def gallagher(function: int, rotation: np.ndarray, seed: int) -> ErrorFunction:
+    """Function 21 or 22: Gaussian peaks, of which the first is the highest."""
+    peaks, bound, top_condition = (101, 5, 1000**0.5) if function == 21 else (21, 4.9, 1000)
 
     def shuffled_ramp(count: int, seed: int) -> np.ndarray:
         return np.argsort(generator.uniform(count, seed)) / (count - 1)
