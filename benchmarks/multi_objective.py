@@ -5,20 +5,27 @@
 """
 
 import argparse
+import tempfile
+from pathlib import Path
 
-import joblib
 import moocore
 import numpy as np
 
 import evojax_core as evo
-from benchmarks.harness import Job, Side, measure, print_speeds
+from benchmarks.harness import Job, Measurement, Side, measure
 from benchmarks.sides import multi_objective as sides
 
 PEERS = {"MOEAD": ["pymoo", "pagmo"], "SMSEMOA": ["pymoo"], "RVEA": ["pymoo"]}
 
 
+def their_front(method, name, seed, cache):
+    path = Path(cache, f"{method}-{name}-{seed}.npy")
+    if not path.exists():
+        np.save(path, sides.pymoo_front(method, name, sides.GENERATIONS, seed))
+    return np.load(path)
+
+
 def print_quality(methods, names, runs, their_runs, cache):
-    their_front = joblib.Memory(cache, verbose=0).cache(sides.pymoo_front)
     print("| Problem |", " | ".join(f"`{method}` | pymoo's" for method in methods), "|")
     print("|---|" + "---|---|" * len(methods))
     for name in names:
@@ -27,7 +34,7 @@ def print_quality(methods, names, runs, their_runs, cache):
         for method in methods:
             options = {"generations": sides.GENERATIONS, "runs": runs, "progress": False}
             ours = evo.run(sides.algorithm(method, name), problem, **options).front.igd_plus()
-            fronts = [their_front(method, name, sides.GENERATIONS, i) for i in range(their_runs)]
+            fronts = [their_front(method, name, i, cache) for i in range(their_runs)]
             theirs = [moocore.igd_plus(front, problem.front) for front in fronts]
             medians += [f"{np.median(side):.4f}" for side in (ours, theirs)]
         print("|", " | ".join([name.upper(), *medians]), "|", flush=True)
@@ -42,20 +49,40 @@ def speed_jobs(methods, names, runs, generations, repeats):
             yield f"{method} on {name.upper()}", *measure([job], timeout=600, together=1)
 
 
+def print_speeds(rows, quality):
+    """A table from each row's title and its sides' outcomes, of which the first is ours."""
+    print(f"| Work | Side | Evaluations a second | Ours is | {quality} |\n|---|---|---|---|---|")
+    for title, outcomes in rows:
+        for outcome in outcomes:
+            cells = [str(outcome), "", "", ""]
+            if isinstance(outcome, Measurement) and isinstance(outcomes[0], Measurement):
+                speed = outcome.evaluations_per_second
+                ratio = outcomes[0].evaluations_per_second / speed
+                cells = [
+                    outcome.side,
+                    f"{speed:,.0f}",
+                    f"{ratio:.1f}x",
+                    f"{outcome.quality[1]:.4g}",
+                ]
+            print("|", " | ".join([title, *cells]), "|", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["quality", "speed"])
     parser.add_argument("--methods", nargs="+", default=list(PEERS))
     parser.add_argument("--problems", nargs="+", help="by default all, or two for speed")
-    parser.add_argument("--runs", type=int, help="by default 15, or 64 for speed")
+    parser.add_argument("--runs", type=int, help="by default 15, or 128 for speed")
     parser.add_argument("--their-runs", type=int, default=3, help="for quality")
     parser.add_argument("--cache", help="a folder that keeps pymoo's fronts")
-    parser.add_argument("--generations", type=int, default=100, help="for speed")
+    parser.add_argument("--generations", type=int, default=50, help="for speed")
     parser.add_argument("--repeats", type=int, default=1)
     given = parser.parse_args()
     if given.measure == "quality":
         names = given.problems or sides.PROBLEMS
-        print_quality(given.methods, names, given.runs or 15, given.their_runs, given.cache)
+        with tempfile.TemporaryDirectory() as folder:
+            runs = given.runs or 15, given.their_runs
+            print_quality(given.methods, names, *runs, given.cache or folder)
     else:
-        sizes = given.problems or ["zdt1", "dtlz2"], given.runs or 64, given.generations
+        sizes = given.problems or ["zdt1", "dtlz2"], given.runs or 128, given.generations
         print_speeds(speed_jobs(given.methods, *sizes, given.repeats), "IGD+")

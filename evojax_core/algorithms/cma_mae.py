@@ -51,10 +51,10 @@ class _Emitter(CMAES):
 class CMAMAE(Archiving[Continuous, CMAMAEState]):
     """CMA-MAE, a quality-diversity algorithm for up to 2,000 real variables.
 
-    Each cell has a threshold. Several emitters, each a CMA-ES, rank their candidates by how far they
-    beat the thresholds of their cells. A candidate that beats one moves it towards its own value,
-    by `learning_rate`. Emitters start as `CMAES` does, and restart from a random elite. The result's
-    `archive` has the best solution ever found in each cell. The state is a `CMAMAEState`.
+    Each cell has a threshold. Several emitters, each a CMA-ES, rank their candidates by how far
+    they beat the thresholds of their cells. A candidate that beats one moves it towards its own
+    value, by `learning_rate`. Emitters start as `CMAES` does, and restart from a random elite. The
+    result's `archive` has the best solution ever found in each cell. The state is a `CMAMAEState`.
 
     Args:
         low: As for `MAPElites`.
@@ -97,8 +97,8 @@ class CMAMAE(Archiving[Continuous, CMAMAEState]):
         require(self, space, Continuous)
         if space.size > _MAX_VARIABLES:
             raise ValueError(
-                f"CMAMAE keeps a matrix of {space.size:,} × {space.size:,} entries for each emitter, "
-                f"and takes at most {_MAX_VARIABLES:,} variables. Use evo.MAPElites()."
+                f"CMAMAE keeps a matrix of {space.size:,} × {space.size:,} entries for each "
+                f"emitter, and takes at most {_MAX_VARIABLES:,} variables. Use evo.MAPElites()."
             )
         return self
 

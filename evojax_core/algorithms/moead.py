@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from typing import Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from evojax_core.algorithms.base import InitialPopulation, Population
+from evojax_core.algorithms.base import Algorithm, InitialPopulation, Population
 from evojax_core.algorithms.base.decomposition import Decomposition
 from evojax_core.algorithms.base.generational import GAState
 from evojax_core.algorithms.base.multi_objective import (
@@ -15,10 +17,11 @@ from evojax_core.algorithms.base.multi_objective import (
     lowest_of,
     most_feasible,
     points_of,
+    relative,
     scaled,
 )
 from evojax_core.kernels import random
-from evojax_core.kernels.costs import float_type, rescored, worst
+from evojax_core.kernels.costs import float_type, is_feasible, is_valid, rescored, worst
 from evojax_core.kernels.records import record
 from evojax_core.kernels.sorting import argbest, best_first, best_in_groups
 from evojax_core.kernels.trees import take
@@ -29,6 +32,8 @@ from evojax_core.spaces import Genomes, Real, Space
 
 # A direction's entry of 0 counts as this, so that weakly dominated points do not tie.
 _SMALLEST_ENTRY = 1e-4
+# Normalising leaves an objective's extent up to this many times smaller than the largest.
+_TOLERATED_RATIO = 3
 
 
 @record
@@ -40,9 +45,13 @@ class MOEADState(GAState):
         step_sizes: As in `GAState`.
         initial_population: As in `GAState`.
         neighbourhoods: (population, neighbours), the nearest subproblems of each, itself first.
+        ideal: (objectives,), the least feasible cost so far in each objective.
+        first_extent: (objectives,), the extent of the first population.
     """
 
     neighbourhoods: Int[Array, "population neighbours"]
+    ideal: Shaped[Array, " objectives"]
+    first_extent: Float[Array, " objectives"]
 
 
 class MOEAD(Decomposition[MOEADState]):
@@ -66,7 +75,8 @@ class MOEAD(Decomposition[MOEADState]):
             max f / w. "pbi" is the distance along w plus `penalty` times the distance from it.
             "auto" is the first for two objectives, and the second for more.
         penalty: θ of "pbi", the penalty-based boundary intersection.
-        normalise: Whether each objective is divided by its extent in the population.
+        normalise: Whether to stretch an objective whose extent is under a third of the largest,
+            both in the first population and in the current one.
         hypermutation: As for `GA`.
 
     Example:
@@ -85,6 +95,15 @@ class MOEAD(Decomposition[MOEADState]):
     decomposition: str = choice("auto", "tchebycheff", "pbi")
     penalty: Number = number(5.0, 0)
     normalise: bool = flag(True)
+    # False where old costs cannot be compared with new ones.
+    _remembers_ideal: bool = eqx.field(default=True, static=True, repr=False)
+
+    def for_timed_problem(self) -> Self:
+        return super().for_timed_problem().replace(_remembers_ideal=False)
+
+    def for_equalities(self, space: Space) -> Algorithm:
+        relaxed = Decomposition.for_equalities(self.replace(_remembers_ideal=False), space)
+        return self if isinstance(relaxed, MOEAD) else relaxed
 
     def default_crossover(self, space: Space) -> Crossover | None:
         is_real = isinstance(space, Real)
@@ -95,15 +114,22 @@ class MOEAD(Decomposition[MOEADState]):
         points = points_of(seeds)
         directions = self.all_directions(points.shape[1], float_type(seeds.costs))
         members, initial = InitialPopulation.start(space, seeds, size, size)
-        if len(seeds):
-            points = self._scaled(seeds, len(seeds))
+        state = MOEADState(
+            members,
+            self.initial_step_sizes(space, size),
+            initial,
+            _neighbourhoods(directions, min(self.neighbours, size)),
+            ideal=jnp.full(points.shape[1], worst(points.dtype)),
+            first_extent=jnp.zeros_like(directions[0]),
+        )
+        if not len(seeds):
+            return state
+        points, _ = self._scaled(state, seeds, len(seeds))
 
-            def best_seed(direction: Array) -> Array:
-                return argbest(rescored(seeds.costs, self._scalarised(points, direction[None])))
+        def best_seed(direction: Array) -> Array:
+            return argbest(rescored(seeds.costs, self._scalarised(points, direction[None])))
 
-            members = take(seeds, map_rows(best_seed, directions))
-        neighbourhoods = _neighbourhoods(directions, min(self.neighbours, size))
-        return MOEADState(members, self.initial_step_sizes(space, size), initial, neighbourhoods)
+        return dataclasses.replace(state, population=take(seeds, map_rows(best_seed, directions)))
 
     def children(
         self, space: Space, state: MOEADState, keys: PRNGKeyArray
@@ -130,7 +156,7 @@ class MOEAD(Decomposition[MOEADState]):
         self, state: MOEADState, pool: Population
     ) -> tuple[Int[Array, " directions"], MOEADState]:
         size, neighbours = state.neighbourhoods.shape
-        points = self._scaled(pool, size)
+        points, state = self._scaled(state, pool, size)
         directions = self.all_directions(points.shape[1], points.dtype)
         held = rescored(pool.costs[:size], self._scalarised(points[:size], directions))
         offered = self._scalarised(points[size:, None], take(directions, state.neighbourhoods))
@@ -143,13 +169,30 @@ class MOEAD(Decomposition[MOEADState]):
         kept = jnp.where(held < worst(held.dtype), jnp.arange(size, dtype=jnp.int32), -1)
         return jnp.where(replaces, size + best // neighbours, kept), state
 
-    def _scaled(self, pool: Population, parents: int) -> Float[Array, "pool m"]:
-        """Returns the objectives above the ideal point, in units of the leading members' extent."""
+    def _scaled(
+        self, state: MOEADState, pool: Population, parents: int
+    ) -> tuple[Float[Array, "pool m"], MOEADState]:
+        """Returns the normalised objectives above the ideal point, and the state that has that."""
         points = points_of(pool)
         counts = most_feasible(pool.costs)
         ideal = lowest_of(points, counts)
+        if self._remembers_ideal:
+            ideal = jnp.minimum(ideal, state.ideal)
+        is_valid_member = is_valid(pool.costs)
+        whole = extent_of(points, is_valid_member, lowest_of(points, is_valid_member))
+        state = dataclasses.replace(
+            state,
+            ideal=jnp.where(is_feasible(pool.costs).any(), ideal, state.ideal),
+            first_extent=jnp.where(state.first_extent > 0, state.first_extent, whole),
+        )
         extent = extent_of(points[:parents], counts[:parents], ideal)
-        return scaled(points, ideal, extent if self.normalise else extent.max(keepdims=True))
+        units = extent.max(keepdims=True)
+        if self.normalise:
+            # By the current extent alone, an objective in which the population has collapsed would
+            # be stretched so far that it never spreads again.
+            ratios = jnp.maximum(relative(extent), relative(state.first_extent))
+            units = units * jnp.minimum(_TOLERATED_RATIO * ratios, 1)
+        return scaled(points, ideal, units), state
 
     def _scalarised(self, points: Array, directions: Array) -> Array:
         """Returns the subproblems' values. The arguments broadcast, with the objectives last."""

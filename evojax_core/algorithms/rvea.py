@@ -15,6 +15,7 @@ from evojax_core.algorithms.base.multi_objective import (
     lowest_of,
     most_feasible,
     points_of,
+    relative,
     scaled,
 )
 from evojax_core.kernels import random
@@ -55,7 +56,7 @@ class RVEA(Decomposition[RVEAState]):
     """The reference vector guided evolutionary algorithm, for many objectives on any space.
 
     Parents mate at random. Parents and offspring then each join the reference vector at the least
-    angle θ. Each vector keeps its feasible member of least ‖f‖ (1 + M (t / T)^α θ / γ), for M
+    angle θ. Each vector keeps its feasible member of least ‖f‖ (1 + M (t / T)^α θ / γ), for
     objectives f above the ideal point, or else its member of least violation. A vector that nobody
     joins stays empty, so the `front` may be smaller than the population. The state is an
     `RVEAState`.
@@ -66,6 +67,7 @@ class RVEA(Decomposition[RVEAState]):
         directions: As for `MOEAD`.
         crossover: By default `SBX(eta=30, gene_rate=0.5)` on `Real`, and the GA's on other spaces.
         mutation: By default `Polynomial()` on `Real`, and the GA's on other spaces.
+        penalty: M. By default the number of objectives, as in the paper, but 1 if there are two.
         alpha: α. The larger it is, the later selection turns from convergence to spread.
         adaptation_interval: f_r, the fraction of the horizon after which the vectors are stretched
             again to the extent of the population.
@@ -81,6 +83,7 @@ class RVEA(Decomposition[RVEAState]):
     """
 
     _: dataclasses.KW_ONLY
+    penalty: Number = number(None, 0)
     alpha: Number = positive(2.0)
     adaptation_interval: Number = number(0.1, 0, 1, above=True)
     horizon: Number = positive(None)
@@ -127,8 +130,7 @@ class RVEA(Decomposition[RVEAState]):
         extent = extent_of(points, counts & is_parent, ideal)
 
         def adapted(_: tuple[Array, Array]) -> tuple[Array, Array]:
-            relative = extent / extent.max()
-            stretch = jnp.where(relative > 0, relative, 1)
+            stretch = jnp.where(extent > 0, relative(extent), 1)
             vectors = _units(self.all_directions(objectives, dtype) * stretch[None])[0]
             return vectors, _gaps(vectors)
 
@@ -140,7 +142,9 @@ class RVEA(Decomposition[RVEAState]):
         # Between unit vectors, the least distance is the least angle.
         groups = nearest(units, vectors)
         angles = _angles(((units - take(vectors, groups)) ** 2).sum(axis=1))
-        weight = objectives * jnp.asarray(self._progress, dtype) ** jnp.asarray(self.alpha, dtype)
+        default_penalty = objectives if objectives > 2 else 1
+        penalty = jnp.asarray(default_penalty if self.penalty is None else self.penalty, dtype)
+        weight = penalty * jnp.asarray(self._progress, dtype) ** jnp.asarray(self.alpha, dtype)
         distances = lengths * (1 + weight * angles / take(gaps, groups))
         winners = best_in_groups(rescored(pool.costs, distances), groups, size)
         return winners, dataclasses.replace(state, vectors=vectors, gaps=gaps, period=period)
@@ -158,10 +162,12 @@ def _angles(squared_chords: Array) -> Array:
 
 
 def _gaps(vectors: Float[Array, "n m"]) -> Float[Array, " n"]:
-    """Returns the angle from each vector to the nearest that differs from it."""
+    """Returns the angle from each vector to the nearest other."""
+    rows = jnp.arange(len(vectors), dtype=jnp.int32)
 
-    def squared_chord(vector: Array) -> Array:
-        squares = sum((column - x) ** 2 for column, x in zip(vectors.T, vector, strict=True))
-        return jnp.where(squares > 0, squares, 2).min()
+    def squared_chord(row: Array) -> Array:
+        pairs = zip(vectors.T, take(vectors, row), strict=True)
+        squares = sum((column - entry) ** 2 for column, entry in pairs)
+        return jnp.where(rows != row, squares, 2).min()
 
-    return jnp.maximum(_angles(map_rows(squared_chord, vectors)), _SMALLEST_ANGLE)
+    return jnp.maximum(_angles(map_rows(squared_chord, rows)), _SMALLEST_ANGLE)

@@ -4,17 +4,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Population
-from evojax_core.algorithms.base.multi_objective import extent_of, lowest_of, scaled
+from evojax_core.algorithms.base.generational import GAState
+from evojax_core.algorithms.base.multi_objective import extent_of, lowest_of, points_of, scaled
 from evojax_core.algorithms.base.pareto_survival import ParetoSurvival, violation_tournaments
 from evojax_core.algorithms.base.refusals import for_objectives
 from evojax_core.kernels import random
 from evojax_core.kernels.hypervolume import least_contributors
 from evojax_core.settings import choice
+from evojax_core.spaces import Space
 
 # In each objective, with the front scaled to reach from 0 to 1.
 _REFERENCE = 2.0
 _MAX_OBJECTIVES = 3
-_MAX_POOL_IN_3D = 4000
+_MAX_SIZE_IN_3D = 2000
 
 
 class SMSEMOA(ParetoSurvival):
@@ -46,6 +48,20 @@ class SMSEMOA(ParetoSurvival):
 
     mating: str = choice("tournament", "random", kw_only=True)
 
+    def init(self, space: Space, seeds: Population, key: PRNGKeyArray) -> GAState:
+        objectives = points_of(seeds).shape[1]
+        if objectives > _MAX_OBJECTIVES:
+            raise ValueError(
+                f"SMSEMOA computes exact hypervolumes, for at most {_MAX_OBJECTIVES} objectives, "
+                f"but the function returned {objectives}. Use {for_objectives(objectives)}."
+            )
+        if objectives == _MAX_OBJECTIVES and self.replacement.batch > _MAX_SIZE_IN_3D:
+            raise ValueError(
+                f"With three objectives, SMSEMOA takes at most {_MAX_SIZE_IN_3D:,} parents and as "
+                f"many offspring. For more, use {for_objectives(objectives)}."
+            )
+        return super().init(space, seeds, key)
+
     def select_parents(self, key: PRNGKeyArray, costs: Array, count: int) -> Int[Array, " count"]:
         if self.mating == "random":
             return violation_tournaments(key, costs, count)
@@ -53,7 +69,6 @@ class SMSEMOA(ParetoSurvival):
 
     def survivors(self, key: PRNGKeyArray, pool: Population) -> Int[Array, " parents"]:
         points, _, fronts = self._non_dominated_sort(pool)
-        self._check_size(*points.shape)
         is_ranked = fronts < len(pool)
         in_last_front = fronts == jnp.where(is_ranked, fronts, 0).max()
         ideal = lowest_of(points, in_last_front)
@@ -66,15 +81,3 @@ class SMSEMOA(ParetoSurvival):
                 least_contributors(points, in_last_front, surplus, _REFERENCE), 1, order
             )
         return self._truncate(pool, fronts, order)
-
-    def _check_size(self, pool: int, objectives: int) -> None:
-        if objectives > _MAX_OBJECTIVES:
-            raise ValueError(
-                f"SMSEMOA computes exact hypervolumes, for at most {_MAX_OBJECTIVES} objectives, "
-                f"but the function returned {objectives}. Use {for_objectives(objectives)}."
-            )
-        if objectives == _MAX_OBJECTIVES and pool > _MAX_POOL_IN_3D:
-            raise ValueError(
-                f"With three objectives, SMSEMOA takes at most {_MAX_POOL_IN_3D // 2:,} parents "
-                f"and as many offspring. For more, use {for_objectives(objectives)}."
-            )

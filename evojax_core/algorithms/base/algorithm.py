@@ -113,8 +113,8 @@ class Algorithm(Part, Generic[SpaceT, StateT]):
     def for_equalities(self, space: Space) -> "Algorithm":
         """Returns this algorithm with its defaults for several objectives under equalities.
 
-        `run` and `sweep` call it on the unfitted algorithm just before `fitted`, if a traced function
-        returns both and there is a budget of generations or evaluations. Otherwise call it yourself.
+        `run` and `sweep` call it on the unfitted algorithm just before `fitted`, if a traced
+        function returns both and there is a budget of generations or evaluations.
         """
         return self
 

@@ -56,6 +56,11 @@ def extent_of(points: Array, mask: Bool[Array, " n"], ideal: Array) -> Float[Arr
     return jnp.where(mask[:, None], excess(points, ideal[None]), 0).max(axis=0)
 
 
+def relative(extent: Float[Array, " m"]) -> Float[Array, " m"]:
+    """Returns each extent as a fraction of the largest."""
+    return jnp.where(extent > 0, extent / extent.max(), 0)
+
+
 def scaled(points: Array, ideal: Array, extent: Array) -> Float[Array, "n m"]:
     """Returns (points - ideal) / extent. An extent of 0 counts as the largest, or as 1."""
     largest = extent.max()
