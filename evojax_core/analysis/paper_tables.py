@@ -22,21 +22,22 @@ def ert_table(
     """A row for each family and algorithm, and a column for each error."""
     shown = _shown(rankings, top)
     given = runtimes.listed(errors)
-    rows = []
+    rows: list[dict[str, object]] = []
     for whole in rankings:
-        part = whole.among(shown)
-        if not part.cells or not runtimes.has_target(part.first_cell):
-            continue
-        columns = {}
-        for error in runtimes.default_errors(part.first_cell) if given is None else given:
-            erts = runtimes.family_ert(part.cells, [error])
-            if erts:
+        timed = [n for n in shown if all(map(runtimes.has_target, whole.cells.get(n, ())))]
+        part = whole.among(timed)
+        family_rows: dict[str, dict[str, object]] = {}
+        for error in (given or runtimes.default_errors(part.first_cell)) if part.cells else ():
+            # Imported runs may lack the hitting times of some errors.
+            if erts := runtimes.family_ert(part.cells, [error]):
                 heading = "target" if np.isnan(erts[0].error) else f"{erts[0].error:.3g}"
-                ranked = dataclasses.replace(part, error=error)
-                columns[heading] = _ert_entries(erts, ranked, len(whole.cells), alpha)
-        for index, name in enumerate(part.cells if columns else ()):
-            labels = {"problem": part.first_cell.family, "algorithm": name}
-            rows.append(labels | {heading: column[index] for heading, column in columns.items()})
+                names = [row.algorithm for row in erts]
+                ranked = dataclasses.replace(part.among(names), error=error)
+                entries = _ert_entries(erts, ranked, len(whole.cells), alpha)
+                for name, entry in zip(names, entries, strict=True):
+                    labels = {"problem": part.first_cell.family, "algorithm": name}
+                    family_rows.setdefault(name, dict(labels))[heading] = entry
+        rows += family_rows.values()
     if not rows:
         raise ValueError(runtimes.NO_TARGET)
     note = (

@@ -326,3 +326,15 @@ def test_fronts_and_archives_compare_by_their_indicators_over_time():
             scores = [sign * result.history[measure][:, 8] for result in study.results]
             row = study.compare(budget, measure=measure).iloc[0]
             assert row["superiority"] == pytest.approx(superiority(*scores))
+
+
+def test_final_values_join_a_sweep_only_with_its_tolerance(study):
+    ours = study.select(algorithm="good", problem=FLAT[0].name)
+    row = {"algorithm": "theirs", "problem": FLAT[0].name, "dimension": 2, "evaluations": 30}
+    table = pd.DataFrame([row | {"error": 1.0}])
+    with pytest.raises(ValueError, match="hold only their final values"):
+        ours + evo.Study.from_dataframe(table)
+    both = ours + evo.Study.from_dataframe(table, tolerance=1e-8)
+    assert both.ert_table().entries.map(str, "ignore").iloc[1].dropna().to_dict() == {
+        "1e-08": "∞ (0/1)"
+    }

@@ -99,11 +99,17 @@ def with_common_goals(
     results = list(results)
     families = grouped(range(len(results)), lambda index: family_of(metadata[index]))
     for family, indices in families.items():
+        tolerances = {metadata[index].tolerance for index in indices}
+        untimed = [i for i in indices if results[i].milestones is None and results[i].seed is None]
+        if untimed and len(tolerances) > 1:
+            raise ValueError(
+                f"The studies differ in tolerance= on {family}, and some runs there hold only "
+                "their final values. Import those with the other study's tolerance=."
+            )
         indices = [index for index in indices if results[index].milestones is not None]
         goals = {(metadata[i].tolerance, tuple(metadata[i].errors)) for i in indices}
         if len(goals) < 2:
             continue
-        tolerances = {tolerance for tolerance, _ in goals}
         loosest = max(tolerances - {None}, default=None)  # type: ignore[type-var]
         levels = np.array(metadata[indices[0]].errors)
         for _, errors in goals:
