@@ -64,12 +64,13 @@ class EvaluationLog:
     Attributes:
         seeds: The `initial` solutions, which belong to generation 1.
         batches: The candidates, with the leading axes `(slots, batch)`.
-        generations: `(slots,)`. The generation in each slot, or 0 if it is unused.
+        generations: `(slots, batch)`. Each candidate's generation, or 0 in an unused slot. With
+            this shape, a restart that resizes the batches clears both.
     """
 
     seeds: Population
     batches: Population
-    generations: Int32[Array, " slots"]
+    generations: Int32[Array, "slots batch"]
 
     @staticmethod
     def open(objective: Objective, seeds: Population, batch_size: int) -> "EvaluationLog":
@@ -83,7 +84,7 @@ class EvaluationLog:
         batches = jax.tree.map(
             lambda like: jnp.zeros((slots, *like.shape), like.dtype), objective.blank(batch_size)
         )
-        return EvaluationLog(seeds, batches, jnp.zeros(slots, jnp.int32))
+        return EvaluationLog(seeds, batches, jnp.zeros((slots, batch_size), jnp.int32))
 
     def after(self, generation: Array, members: Population, scored: Population) -> "EvaluationLog":
         slot = generation % len(self.generations)

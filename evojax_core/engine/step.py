@@ -113,8 +113,8 @@ class Search:
         algorithm_state = algorithm.init(space, seeds, random.split(as_key(key), 1)[0])
         fields = algorithm_state, None, context, context, baseline
         position = None if objective.window is None else jnp.zeros(2, jnp.uint32)
-        run = RunState(key, stats, *jax.tree.map(jnp.asarray, fields), position=position)
-        run = self._validated(run)
+        run = RunState(key, stats, *jax.tree.map(jnp.asarray, fields))
+        run = self._validated(replace(run, position=position))
         if algorithm.population(run.algorithm_state) is None:
             candidates, _ = self._ask_shapes(run)
             size = batch_size(candidates)

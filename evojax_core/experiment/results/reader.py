@@ -66,7 +66,9 @@ class Reader:
                     first_budget=call.first_budget.lengths,
                     table=snapshot,
                     rows=table.rows_of(index),
-                    archives=table.archives and table.archives[table.rows_of(index)],
+                    archives=None
+                    if table.archives is None
+                    else table.archives[table.rows_of(index)],
                     calls=self._calls_of(cell.key) if table.on_host else {},
                     keywords=keywords,
                     function=cell.problem.fn if identity.opaque else None,

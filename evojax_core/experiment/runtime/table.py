@@ -138,7 +138,7 @@ class RunTable:
         """The most generations that may pass before the state comes back to the table."""
         if self.archives is None:
             return MAX_GENERATIONS
-        return layout_of(self.group.structure.at_stage(stage)).shapes.run.fronts.generations.size
+        return len(layout_of(self.group.structure.at_stage(stage)).shapes.run.fronts.generations)
 
     def rows_of(self, cell_index: int) -> slice:
         return slice(cell_index * self.runs, (cell_index + 1) * self.runs)

@@ -28,14 +28,16 @@ class UnboundedArchive(NamedTuple):
 
     def extended(self, log: EvaluationLog) -> "UnboundedArchive":
         """With the evaluations in `log`. Those that it has seen before change nothing."""
-        slots = np.argsort(log.generations)[np.count_nonzero(log.generations == 0) :]
-        if not slots.size:
+        if not log.generations.any():
             return self
-        batches = jax.tree.map(lambda leaf: np.concatenate(leaf[slots]), log.batches)
+        order = np.argsort(log.generations, axis=None, kind="stable")
+        used = np.unravel_index(
+            order[np.count_nonzero(log.generations == 0) :], log.generations.shape
+        )
+        batches = jax.tree.map(lambda leaf: leaf[used], log.batches)
         pool = jax.tree.map(lambda *parts: np.concatenate(parts), self.members, log.seeds, batches)
-        batch_size = log.batches.costs.shape[1]
-        counts = [len(self.members), len(log.seeds), *[batch_size] * len(slots)]
-        generations = np.repeat(np.array([0, 1, *log.generations[slots]], np.int32), counts)
+        earlier = np.repeat(np.arange(2, dtype=np.int32), [len(self.members), len(log.seeds)])
+        generations = np.concatenate([earlier, log.generations[used]])
         costs = np.asarray(pool.objectives)
         rows = np.flatnonzero(meets_constraints(pool))
         # With its generation as one more objective, only an earlier point can keep a point out.
@@ -100,7 +102,7 @@ class ArchiveColumn:
         """Fill some rows from the leaves of what `stacked` gave."""
         tree = jax.tree.structure(self._empty)
         for row, *parts, size in zip(rows, *leaves, strict=True):
-            members, costs, generations = tree.unflatten(parts)
+            members, costs, generations = jax.tree.unflatten(tree, parts)
             members = jax.tree.map(lambda leaf, size=size: leaf[:size].copy(), members)
             is_used = generations > 0
             self.set([row], [UnboundedArchive(members, costs[is_used], generations[is_used])])

@@ -140,7 +140,7 @@ def _merge_runs(earlier: Rows | None, cell_runs: CellRuns, runs: int) -> Rows:
             if old is not None:
                 larger[*map(slice, old.shape)] = old
             old = larger
-        old[cell_runs.runs, *map(slice, new.shape[1:])] = new[cell_runs.rows]
+        old[:, *map(slice, new.shape[1:])][cell_runs.runs] = new[cell_runs.rows]
         return old
 
     return jax.tree.map(merge, cell_runs.block["results"], *([] if earlier is None else [earlier]))
