@@ -210,7 +210,8 @@ def synchronous_cpu() -> jax.Device:
     """
     from jaxlib import xla_client
 
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
 
 
 def lower_with_constants(traced: jax.stages.Traced, platform: str) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
@@ -117,6 +118,26 @@ def test_an_interrupted_run_repeats_no_call_and_a_changed_optimiser_is_refused(t
         run(function, edited, **options)
     with pytest.warns(UserWarning, match="is told the budget"):
         assert run(function, evaluations=35, **options).evaluations.tolist() == [35, 35]
+
+
+def test_a_killed_run_leaves_its_calls_in_the_checkpoint(tmp_path):
+    def copying(fn, space, budget, seed):
+        for x in np.linspace(space.low, 0, budget):
+            fn(x)
+            # What a process that was killed here would leave.
+            shutil.copytree(
+                tmp_path / "live", tmp_path / str(len(function.points)), dirs_exist_ok=True
+            )
+
+    def run(folder):
+        problem = evo.Problem(function, BOX, host=True)
+        options = {"checkpoint": tmp_path / folder, "accept_changes": ["function", "points"]}
+        return evo.run(evo.External(copying), problem, evaluations=5, **options)
+
+    function = Recorded()
+    run("live")
+    assert run("3").evaluations == 5
+    assert len(function.points) == 5 + 2
 
 
 def test_an_error_that_the_optimiser_hides_is_raised_with_the_work_so_far():

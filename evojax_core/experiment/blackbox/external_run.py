@@ -110,7 +110,7 @@ class _CountingFunction:
     def __init__(self, run: ExternalRun, progress: Progress, caller: Caller) -> None:
         self._progress = progress
         self._poll = caller.poll
-        self._next_poll = -math.inf if caller.poll else math.inf
+        self._next_poll = -math.inf
         self._genome_of = _genome_reader(run.problem)
         self._left = run.budget.evaluations or 0
         self._lowest = math.inf
@@ -133,7 +133,8 @@ class _CountingFunction:
         if not self._left:
             raise RunEnded
         try:
-            if self._poll is not None and time.monotonic() >= self._next_poll:
+            # Not before the first call: a checkpoint's first save must find that in the log.
+            if self._poll and progress.evaluations and time.monotonic() >= self._next_poll:
                 self._poll()
                 self._next_poll = time.monotonic() + _POLL_SECONDS
             genome = self._genome_of(x)

@@ -29,7 +29,7 @@ class Improvements(NamedTuple):
 
     def hits(self, milestones: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The evaluations and the costs of `Hits`."""
-        costs = self.best.costs
+        costs = np.asarray(self.best.costs)
         first = ((costs <= milestones[:, None]) & is_valid(costs)).argmax(axis=1)
         return self.counts[first], costs[first]
 
@@ -50,4 +50,4 @@ class Improvements(NamedTuple):
         records |= {name: np.full(slots + 1, np.nan) for name in ("mean", "diversity")}
         if best.details is not None and best.details.violation is not None:
             records["violation"] = np.where(is_valid(best.costs), best.details.violation, np.nan)
-        return records | {"best": best.objectives}
+        return records | {"best": np.asarray(best.objectives)}

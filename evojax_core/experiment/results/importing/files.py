@@ -1,5 +1,6 @@
 """The text files of a folder or an archive. An archive is read in memory, and never unpacked."""
 
+import functools
 import lzma
 import posixpath
 import tarfile
@@ -7,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,7 +117,7 @@ class Files:
 
     def _read_archive(self) -> None:
         total = 0
-        for count, (name, size, read) in enumerate(_members(self._root), 1):
+        for count, (name, size, opener) in enumerate(_members(self._root), 1):
             total += size
             if total > MAX_ARCHIVE_BYTES or count > MAX_ARCHIVE_FILES:
                 raise ValueError(
@@ -124,23 +125,28 @@ class Files:
                     f"{MAX_ARCHIVE_FILES:,} files. If you trust it, unpack it and give the folder."
                 )
             path = PureWindowsPath(name)
-            if read is None or path.anchor or ".." in path.parts:
+            if opener is None or path.anchor or ".." in path.parts:
                 raise ValueError(f"{self._root} holds {name!r}, which leads outside its folder.")
-            if self._wants(path.as_posix()):
-                self._contents[path.as_posix()] = read()
+            if self._wants(path.as_posix()) and (stream := opener()) is not None:
+                with stream:
+                    self._contents[path.as_posix()] = stream.read(size)
 
 
-def _members(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes] | None]]:
-    """Each member's name, size and reader. A link or a device has no reader."""
+def _members(path: Path) -> Iterator[tuple[str, int, Callable[[], Any] | None]]:
+    """Each member's name, size and opener. A link or a device has no opener."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
             for info in zipped.infolist():
-                yield info.filename, info.file_size, lambda i=info: zipped.open(i).read(i.file_size)
+                yield info.filename, info.file_size, functools.partial(zipped.open, info)
     elif tarfile.is_tarfile(path):
         with tarfile.open(path) as tar:
             for member in tar:
-                stream = tar.extractfile(member) if member.isfile() else None
-                yield member.name, member.size, bytes if member.isdir() else stream and stream.read
+                opener = functools.partial(tar.extractfile, member)
+                yield (
+                    member.name,
+                    member.size,
+                    opener if member.isfile() or member.isdir() else None,
+                )
             # A tar that is cut off between two members would otherwise pass for a whole one.
             if not tar.fileobj.read(tarfile.BLOCKSIZE):
                 raise EOFError("its end is missing")

@@ -77,10 +77,10 @@ class Spreadsheet:
     def numbers(self, role: str) -> np.ndarray:
         return self._columns[role].to_numpy(float, na_value=np.nan)
 
-    def refuse(self, is_bad: np.ndarray | pd.Series, message: Callable[[int], str]) -> None:
+    def refuse(self, is_bad: np.ndarray | pd.Series, message: str | Callable[[int], str]) -> None:
         """Raise an error about the first row of a mask, if there is one."""
         if (rows := np.flatnonzero(is_bad)).size:
-            raise self.error(rows[0], message(rows[0]))
+            raise self.error(rows[0], message(rows[0]) if callable(message) else message)
 
     def error(self, row: int, message: str) -> ValueError:
         return ValueError(f"{self.name}, {self._row_word} {self._places[row]}: {message}.")

@@ -76,7 +76,7 @@ def _rows(sheet: Spreadsheet) -> pd.DataFrame:
     rows.loc[rows.groupby("problem")["dimension"].transform("count") == 0, "dimension"] = 1
     for role in ("algorithm", "problem", "run"):
         if role in sheet:
-            sheet.refuse(rows[role] == "", lambda row, role=role: f"it has no {role}")
+            sheet.refuse(rows[role] == "", f"it has no {role}")
             sheet.check_spelling(role)
     is_unbegun = (rows["evaluations"] == 0) & (rows["stop_reason"] != "")
     for role, is_exempt in (
@@ -86,12 +86,12 @@ def _rows(sheet: Spreadsheet) -> pd.DataFrame:
     ):
         is_count = rows[role].between(1, MAX_EVALUATIONS) & (rows[role] % 1 == 0)
         message = f"{role} must be an integer from 1 to {MAX_EVALUATIONS:,}"
-        sheet.refuse(~(is_count | is_exempt), lambda row, message=message: message)
+        sheet.refuse(~(is_count | is_exempt), message)
     cell = ["algorithm", "problem", "dimension", "instance"]
     if "run" not in sheet:
         sheet.refuse(
             rows["evaluations"] != rows.groupby(cell)["evaluations"].transform("first"),
-            lambda row: "this could be another run, or a later point of one. Add a column 'run'",
+            "this could be another run, or a later point of one. Add a column 'run'",
         )
         rows["run"] = rows.index
     sheet.refuse(
