@@ -16,6 +16,10 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from evojax_core.analysis import latex
 
+# Loads the backend now. Within `rc_context` its settings would be undone, and a notebook would
+# show only its first figure.
+plt.draw_if_interactive()
+
 # Okabe and Ito's colours. Seven of them against four dashes give 28 different lines.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}

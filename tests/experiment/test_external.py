@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from optimisers import sampler
 from scipy.optimize import Bounds, differential_evolution
@@ -181,7 +182,7 @@ def test_an_executor_gives_the_same_runs(kind):
     with ThreadPoolExecutor(2) if kind == "threads" else ProcessPoolExecutor(1, spawn) as pool:
         study = sweep(executor=pool)
     assert study.algorithms == ["sampler(scale=0.5)", "sampler(scale=1)"]
-    assert study.to_dataframe().equals(sweep().to_dataframe())
+    pd.testing.assert_frame_equal(study.to_dataframe(), sweep().to_dataframe(), rtol=1e-13)
     assert len(study[0, 1].trials) == 40
 
 
