@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from evojax_core._compat import Tracer
@@ -12,7 +13,7 @@ from evojax_core.algorithms.cma_es.bounds import fold, unfold
 from evojax_core.algorithms.cma_es.categories import Categories
 from evojax_core.algorithms.cma_es.constants import parent_weights
 from evojax_core.algorithms.cma_es.margin import Cell, corrected, default_margin
-from evojax_core.algorithms.cma_es.relaxation import Relaxation, largest_exact_integer, parts_of
+from evojax_core.algorithms.cma_es.relaxation import Relaxation, parts_of
 from evojax_core.algorithms.wrappers.wrapper import StatefulWrapper
 from evojax_core.kernels.records import record
 from evojax_core.kernels.sorting import ranks
@@ -58,7 +59,8 @@ class MixedInteger(StatefulWrapper[MixedIntegerState]):
     algorithm: Any = part(None, Algorithm)
 
     def fitted(self, space: Space) -> Self:
-        limit = largest_exact_integer()
+        # Up to this, the floats hold each integer with bits to spare.
+        limit = 2 ** (np.finfo(jnp.result_type(float)).nmant - 2)
         linear = [one for one in parts_of(space) if isinstance(one, Integer) and not one.log]
         for integers in linear:
             if not isinstance(integers.low, Tracer) and integers.largest_integer >= limit:
@@ -152,5 +154,10 @@ def _cell(relaxed: Relaxation, mean: Array) -> Cell:
     """Returns the mean's cell, in the coordinates that it has before it is folded."""
     box = relaxed.box
     values = relaxed.rounded(fold(box, mean))
-    edges = (unfold(box, box.repair(relaxed.scaled(values + half))) for half in (-0.5, 0, 0.5))
-    return Cell(*edges, *relaxed.has_neighbours(values))
+    low, centre, high = (
+        unfold(box, box.repair(relaxed.scaled(values + half))) for half in (-0.5, 0, 0.5)
+    )
+    can_fall, can_rise = relaxed.has_neighbours(values)
+    # On a log scale the floats can be too coarse for large integers, which then count as reals.
+    is_resolved = (low < centre) & (centre < high)
+    return Cell(low, centre, high, can_fall & is_resolved, can_rise & is_resolved)

@@ -69,9 +69,8 @@ class Relaxation:
 
     def has_neighbours(self, values: Float[Array, " n"]) -> tuple[Array, Array]:
         """Returns which variables are integers that can fall below `values`, and which can rise."""
-        # On a log scale, the floats can be too coarse to tell large integers apart.
-        is_resolved = self.is_discrete & (jnp.abs(values) < largest_exact_integer())
-        return is_resolved & (values > self._lowest), is_resolved & (values < self._highest)
+        is_discrete = self.is_discrete
+        return is_discrete & (values > self._lowest), is_discrete & (values < self._highest)
 
     def split(self, genomes: Genomes) -> tuple[Float[Array, "rows n"], list[Array]]:
         """Returns the vectors of a batch of genomes, and the indices of each categorical part."""
@@ -108,11 +107,6 @@ class Relaxation:
             return jnp.full(part.size, np.nan if value is None else value, self._dtype)
 
         return jnp.concatenate([of(part) for part in self._ordered])
-
-
-def largest_exact_integer() -> float:
-    """Returns the magnitude up to which JAX's default float holds integers with bits to spare."""
-    return 2.0 ** (np.finfo(jnp.result_type(float)).nmant - 2)
 
 
 def _as_dicts(space: Space) -> PyTree:
