@@ -11,12 +11,18 @@ from evojax_core.algorithms.base.generational import GAState, Generational, Repl
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.trees import select
-from evojax_core.operators.crossover import Crossover
-from evojax_core.operators.defaults import Choice, operator_field
+from evojax_core.operators.crossover import Blend, Crossover
+from evojax_core.operators.defaults import Auto, Choice, operator_field
 from evojax_core.operators.mutation import Mutation
 from evojax_core.operators.selection import Selection, Tournament
 from evojax_core.settings import count, flag, part
-from evojax_core.spaces import Genomes, Numeric, Space
+from evojax_core.spaces import Genomes, Mixed, Numeric, Space
+
+# A `Mixed` space of up to this many variables gets a wide blend, in about this many of its genes,
+# if the population has this many members.
+_FEW_VARIABLES = 10
+_BLENDED_GENES = 5
+_MANY_MEMBERS = 100
 
 
 class GA(Generational):
@@ -80,13 +86,28 @@ class GA(Generational):
         elites = elites if self.elites is None else self.elites
         tournament = 2 if self.asynchronous else tournament
         selection = Tournament(tournament) if self.selection is None else self.selection
-        fitted = super().fitted(space).replace(selection=selection, elites=elites)
+        configured = self.replace(crossover=self._crossover_on(space))
+        fitted = super(GA, configured).fitted(space).replace(selection=selection, elites=elites)
         if self.asynchronous and fitted.steps_collapse:
             raise TypeError(
                 "An asynchronous GA cannot pass on step sizes. Choose a mutation that is not "
                 "self-adaptive."
             )
         return fitted
+
+    def _crossover_on(self, space: Space) -> Choice:
+        """Returns `crossover`, with a wider default for the numbers of a small `Mixed` space.
+
+        Changing an integer often pays only if the reals follow, which a population that has
+        contracted can no longer do. Many variables, or few members, could not afford the spread.
+        """
+        is_ample = self.population_size >= _MANY_MEMBERS and not self.asynchronous
+        is_small = isinstance(space, Mixed) and space.size <= _FEW_VARIABLES
+        if not (isinstance(self.crossover, Auto) and is_ample and is_small):
+            return self.crossover
+        assert isinstance(space, Mixed)
+        blend = Blend(alpha=1.5, gene_rate=min(_BLENDED_GENES / space.size, 1))
+        return {name: blend for name, part in space.parts.items() if isinstance(part, Numeric)}
 
     def init(self, space: Space, seeds: Population, key: PRNGKeyArray) -> GAState:
         state = super().init(space, seeds, key)

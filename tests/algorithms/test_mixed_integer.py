@@ -118,3 +118,18 @@ def test_switches_do_not_freeze_beside_an_ill_conditioned_ellipsoid():
     problem = evo.Problem(cost, evo.Mixed(x=evo.Real(-5, 5, 10), z=evo.Integer(0, 1, 10)))
     result = evo.run(evo.CMAES(), problem, evaluations=20_000, target=1e-8, runs=20)
     assert (result.stop_reason == "target").all()
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        evo.GA(),
+        pytest.param(evo.SHADE(), marks=pytest.mark.slow),
+        pytest.param(evo.CMAES(), marks=pytest.mark.slow),
+    ],
+    ids=repr,
+)
+def test_defaults_come_close_to_the_best_pressure_vessel(algorithm):
+    vessel = evo.problems.engineering("pressure_vessel")
+    result = evo.run(algorithm, vessel, evaluations=30_000, runs=31)
+    assert np.median(result.best.value) < 1.02 * 6059.714
