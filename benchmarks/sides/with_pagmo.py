@@ -11,13 +11,13 @@ _RUNS_A_CORE = 16
 _TO_THE_END = {"ftol": 0, "xtol": 0}
 
 
-def _best(make, problem, population, seed):
-    start = pygmo.population(problem, population, seed=seed)
+def _best(make, task, size, population, seed):
+    start = pygmo.population(getattr(pygmo, task.name)(size), population, seed=seed)
     return pygmo.algorithm(make(seed=seed)).evolve(start).champion_f[0]
 
 
 def _on_task(make, runs, population, size, generations, task):
-    one_run = functools.partial(_best, make, getattr(pygmo, task.name)(size), population)
+    one_run = functools.partial(_best, make, task, size, population)
     return over_processes(one_run, runs, population * generations, _RUNS_A_CORE)
 
 
