@@ -1,6 +1,5 @@
 """Pytree classes that are cheap to construct and read, which is most of the work of tracing."""
 
-import copy
 import dataclasses
 from typing import TYPE_CHECKING, Self, TypeVar, dataclass_transform
 
@@ -27,7 +26,7 @@ class Module(eqx.Module):
 
     def replace(self, **changes: object) -> Self:
         """A copy with some fields changed. The new values are not checked."""
-        changed = copy.copy(self)
-        for name, value in changes.items():
-            object.__setattr__(changed, name, value)
+        # Equinox would count a `copy.copy` as under construction, and keep it for ever.
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
         return changed

@@ -51,7 +51,11 @@ def platform_kernel(
 
 
 def materialize(tree: Tree) -> Tree:
-    """The same arrays behind a fusion barrier, so that XLA computes them once, not per consumer."""
+    """The same arrays behind a fusion barrier, so that XLA computes them once, not per consumer.
+
+    Nothing else may read the argument. On a CPU the result shares its buffer, and XLA can then let
+    a kernel that reads both overwrite the one while it gathers from the other.
+    """
     return jax.tree.map(lambda leaf: _materialize(leaf[None])[0], tree)
 
 

@@ -98,7 +98,10 @@ def _unroll_products(equation: core.JaxprEqn, inputs: list[Value]) -> list[Value
 
 @functools.partial(jax.jit, static_argnums=2)
 def _unrolled_product(left: Array, right: Array, axes: tuple[int, int]) -> Array:
-    left, right = (materialize(x) if x.ndim == 1 else x for x in (left, right))
+    # The caller may read a vector again, as in h + h @ W, so its negation is what is materialised.
+    left, right = (
+        -materialize(-x) if x.ndim == 1 and x.dtype != bool else x for x in (left, right)
+    )
     pairs = zip(jnp.moveaxis(left, axes[0], 0), jnp.moveaxis(right, axes[1], 0), strict=True)
     terms = [a.reshape(a.shape + (1,) * b.ndim) * b for a, b in pairs]
     return sum(terms[1:], terms[0])
