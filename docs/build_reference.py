@@ -89,7 +89,7 @@ _ONLY_MEMBERS = {
     evo.Problem: ("evaluate", "violation"),
     ControlProblem: ("replay",),
     Policy: ("model", "__call__", "initial_memory", "save"),
-    Formula: ("__call__", "nodes", "__getitem__"),
+    Formula: ("__call__", "nodes", "__getitem__", "to_sympy"),
     NeuralNetwork: ("__call__", "initial_memory", "hidden", "connections", "edges", "plot"),
 }
 

@@ -15,19 +15,22 @@ from benchmarks.sides.common import nguyen, over_processes
 RECOVERED = 1e-12
 
 
-def gplearn(function, population, generations, seed, stop=0.0):
+def gplearn_model(extra=(), **settings):
     from gplearn.functions import make_function
     from gplearn.genetic import SymbolicRegressor
 
     exp = make_function(function=_exp, name="exp", arity=1, wrap=False)
-    model = SymbolicRegressor(
+    functions = "add", "sub", "mul", "div", "sin", "cos", "log", exp, *extra
+    return SymbolicRegressor(function_set=functions, low_memory=True, **settings)
+
+
+def gplearn(function, population, generations, seed, stop=0.0):
+    model = gplearn_model(
         population_size=population,
         generations=generations,
-        function_set=("add", "sub", "mul", "div", "sin", "cos", "log", exp),
         const_range=None,
         stopping_criteria=stop**0.5 if stop else -1.0,
         random_state=seed,
-        low_memory=True,
     )
     x, y = nguyen(function, 0)
     return np.mean((model.fit(x[:, None], y).predict(x[:, None]) - y) ** 2)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from evojax_core.kernels.typing import NumPyOrJax, Tree
 
@@ -36,6 +36,12 @@ def take_along(array: Array, indices: Array) -> Array:
 def index_at(array: NumPyOrJax, index: Array, axis: int = 0, keepdims: bool = False) -> Array:
     """The slice at one traced, non-negative index: a dynamic slice, cheaper than a gather."""
     return lax.dynamic_index_in_dim(array, index, axis, keepdims, allow_negative_indices=False)
+
+
+def with_row(array: Array, index: Array | int, row: ArrayLike) -> Array:
+    """`array` with the slice at one non-negative index replaced: cheaper than a scatter."""
+    row = jnp.asarray(row, array.dtype)
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 
 def with_tail(rows: Tree, tail: Tree) -> Tree:

@@ -21,7 +21,7 @@ from evojax_core.problems.neural.supervised import supervised
 from evojax_core.problems.objectives import arm, dtlz, zdt
 from evojax_core.problems.pbo import pbo
 from evojax_core.problems.planning import job_shop, timetable, vehicle_routing
-from evojax_core.problems.regression import nguyen, symbolic_regression
+from evojax_core.problems.regression import nguyen, size_front, symbolic_regression
 from evojax_core.problems.steel import steelworks
 from evojax_core.problems.tours import plot_tour, tsp, tsplib, tsplib_tour
 from evojax_core.problems.wfg import wfg
@@ -56,6 +56,7 @@ __all__ = [
     "rollout",
     "rosenbrock",
     "shifting",
+    "size_front",
     "sphere",
     "steelworks",
     "supervised",

@@ -8,11 +8,18 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
+from evojax_core.analysis.fronts import non_dominated
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
+from evojax_core.experiment.results.result import Result
+from evojax_core.experiment.results.solution_sets import Front
 from evojax_core.problems.neural.data import checked_numbers
 from evojax_core.spaces import Program
-from evojax_core.spaces.programs.language import variable_name
+from evojax_core.spaces.programs import Formula
+from evojax_core.spaces.programs.language import DEFAULT_PRIMITIVES, variable_name
+from evojax_core.spaces.programs.regression import RegressionProgram
+
+_POWERS = ("sqrt", "square", "**")
 
 
 def symbolic_regression(
@@ -25,7 +32,8 @@ def symbolic_regression(
 ) -> Problem:
     """Symbolic regression: the program with the least mean squared error on some data.
 
-    A program whose output is not finite on some row is a failed evaluation.
+    A program whose output is not finite on some row is a failed evaluation. With constants and the
+    primitives + and *, as by default, `GP` fits the constants, and never loses to the mean.
 
     Args:
         inputs: An array or a DataFrame, with one row per example. A DataFrame's columns name the
@@ -33,7 +41,8 @@ def symbolic_regression(
         targets: A number for each row, or the name of the DataFrame's column that holds them.
         cases: Whether to return each row's absolute error too, for `selection.EpsilonLexicase`.
         name: The problem's name in tables and plots.
-        options: Those of `evo.Program`, such as `primitives`. The dtype is float64 by default.
+        options: Those of `evo.Program`, such as `primitives`. The dtype is float64 by default,
+            and with constants the default primitives include sqrt, square and **.
 
     Returns:
         A problem to minimise, for `evo.GP`.
@@ -60,10 +69,52 @@ def symbolic_regression(
     variables = [variable_name(column) for column in columns] if is_named else rows.shape[1]
     if options.get("dtype") is None:
         options["dtype"] = np.float64
+    if options.get("primitives") is None:
+        has_constants = options.get("constants", ()) is not None
+        options["primitives"] = (*DEFAULT_PRIMITIVES, *_POWERS * has_constants)
+    values = values.reshape(-1)
     space = Program(variables, **options)
-    args = rows.astype(space.dtype), values.reshape(-1).astype(space.dtype)
+    _check_range(values, space.dtype)
+    if space.constants is not None and space.language.has("+") and space.language.has("*"):
+        options.setdefault("depths", (1, 3))
+        space = RegressionProgram(variables, rows, values, **options)
+    args = rows.astype(space.dtype), values.astype(space.dtype)
     function = _with_case_errors if cases else _mean_squared_error
     return Problem(function, space, args=args, x64=space.x64, name=name)
+
+
+def size_front(result: Result, *, run: int = 0) -> Front:
+    """The formulas of a final population that no other beats in both size and error.
+
+    On `symbolic_regression`, `GP` keeps this front of everything that it has evaluated.
+
+    Args:
+        result: The result of a search for one objective on an `evo.Program` space.
+        run: The run to take, if there are several.
+
+    Returns:
+        A `Front`, smallest formula first. Its values are the error and the number of nodes.
+
+    Example:
+        x = jnp.linspace(-1, 1, 20)
+        problem = evo.problems.symbolic_regression(x, jnp.abs(x))
+        for member in evo.problems.size_front(evo.run(evo.GP(), problem, generations=10)):
+            print(member.value, member.solution)
+    """
+    formulas = result.population.solutions
+    errors = result.population.values
+    if not isinstance(formulas, Formula) or errors.shape != formulas.nodes.shape:
+        raise TypeError(
+            "size_front needs a result of `run` or `sweep` with one objective on an evo.Program "
+            "space. `load` gives formulas as text: repeat the call with its checkpoint instead."
+        )
+    if errors.ndim == 2:
+        formulas, errors = formulas[run], errors[run]
+    points = np.column_stack([errors, formulas.nodes])
+    valid = np.flatnonzero(np.isfinite(errors))
+    kept = valid[non_dominated(points[valid])]
+    kept = kept[np.argsort(points[kept, 1])]
+    return Front(formulas[kept], points[kept], np.array(len(kept)), False, None, None)
 
 
 def nguyen(function: int, *, seed: int = 0, **options: Any) -> Problem:
@@ -90,6 +141,17 @@ def nguyen(function: int, *, seed: int = 0, **options: Any) -> Problem:
     y = others.get(function, sum(x**power for power in range(1, function + 3)))
     options.setdefault("constants", None)
     return symbolic_regression(x, y, name=f"nguyen{function}", **options)
+
+
+def _check_range(targets: np.ndarray, dtype: np.dtype) -> None:
+    """Refuse targets whose squared errors would overflow, or underflow before they are small."""
+    info = np.finfo(dtype)
+    size = float(np.abs(targets.astype(float)).max())
+    if size and not float(info.tiny) ** 0.5 / float(info.eps) < size < float(info.max) ** 0.45:
+        advice = "Leave dtype at float64" if dtype == np.float32 else "Give them in other units"
+        raise ValueError(
+            f"{dtype} cannot hold the squared errors of targets of {size:g}. {advice}."
+        )
 
 
 def _mean_squared_error(program: Callable[[Array], Array], inputs: Array, targets: Array) -> Array:

@@ -88,7 +88,7 @@ def test_crossover_exchanges_subtrees_within_the_limit(trees):
 
 
 @pytest.mark.parametrize(
-    "cls", [mutation.Subtree, mutation.Node, mutation.Hoist, mutation.Constants]
+    "cls", [mutation.Subtree, mutation.Wrap, mutation.Node, mutation.Hoist, mutation.Constants]
 )
 def test_mutations_change_what_they_should(cls, trees):
     before = SPACE.present(trees)
@@ -97,11 +97,23 @@ def test_mutations_change_what_they_should(cls, trees):
     changed = (before.codes != after.codes).sum(axis=1)
     assert {
         mutation.Subtree: 0 < (after.nodes - before.nodes).max() <= 12,
+        mutation.Wrap: (after.nodes >= before.nodes).all(),
         mutation.Node: changed.max() == 1,
         mutation.Hoist: (after.nodes <= before.nodes).all(),
         mutation.Constants: not changed.any()
         and (before.constants != after.constants).sum(1).max() == 1,
     }[cls]
+
+
+def test_many_rows_give_numpys_values_and_powers_read_back():
+    space = evo.Program(["a", "b"], "+ * square ** log", dtype="float64")
+    text = "(-2.0) ** 3.0 * (a + b) ** 2 + log(a) ** (-1.0)"
+    a, b = np.random.default_rng(0).uniform(2, 3, (2, 70_001))
+    formula = space.read(text)
+    assert str(formula) == text
+    np.testing.assert_allclose(formula(np.c_[a, b]), -8 * (a + b) ** 2 + 1 / np.log(a), 1e-14)
+    assert str(formula.to_sympy()) == "-8*(a + b)**2 + 1/log(a)"
+    assert str(SPACE.read("choose(a, b * b, 0.123456)").to_sympy(2)) == "choose(a, b**2, 0.12)"
 
 
 def test_text_is_read_and_never_run():

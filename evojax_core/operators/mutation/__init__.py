@@ -6,7 +6,7 @@ from evojax_core.operators.mutation.discrete import BitFlip, FewBits, InOrder, P
 from evojax_core.operators.mutation.networks import AddConnection, AddNode, ConnectionWeights
 from evojax_core.operators.mutation.numeric import Gaussian, Multiscale, Polynomial, UniformStep
 from evojax_core.operators.mutation.orders import Insert, Invert, Relocate, Shuffle, Swap
-from evojax_core.operators.mutation.trees import Constants, Hoist, Node, Subtree
+from evojax_core.operators.mutation.trees import Constants, Hoist, Node, Subtree, Wrap
 
 __all__ = [
     "AddConnection",
@@ -35,5 +35,6 @@ __all__ = [
     "Subtree",
     "Swap",
     "UniformStep",
+    "Wrap",
     "flip",
 ]

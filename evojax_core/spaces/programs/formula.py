@@ -5,19 +5,18 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from evojax_core._compat import Tracer, broadcasting, eval_jaxpr, fresh_traces
 from evojax_core.kernels.digests import digest
 from evojax_core.kernels.records import Module
-from evojax_core.kernels.trees import index_at, take
-from evojax_core.kernels.typing import NumPyOrJax
 from evojax_core.kernels.xla import jaxprs
-from evojax_core.kernels.xla.primitives import materialize, max_over_runs
+from evojax_core.settings import check_integer
+from evojax_core.spaces.programs.interpreter import interpret
 from evojax_core.spaces.programs.language import Language, Primitive, variable_name
-from evojax_core.spaces.programs.opcodes import CONSTANT, FIRST_VARIABLE, PADDING
+from evojax_core.spaces.programs.opcodes import PADDING
+from evojax_core.spaces.programs.symbolic import to_sympy
 
 
 class Formula(Module):
@@ -45,8 +44,7 @@ class Formula(Module):
     @broadcasting()
     def __call__(self, inputs: Any) -> Any:
         """The output for each row of an array or a DataFrame, which has one column per input."""
-        if np.ndim(self.codes) > 1:
-            raise ValueError("These are several programs. Pick one first, as in solution[0].")
+        self._check_single()
         names = self.language.variables
         columns = {variable_name(column): column for column in getattr(inputs, "columns", ())}
         if set(names) <= set(columns):
@@ -59,11 +57,11 @@ class Formula(Module):
             rows = rows[..., None]
         if rows.shape[-1:] != (len(names),):
             raise ValueError(f"The program takes the columns {names}, not shape {rows.shape}.")
-        arguments = self.codes, self.constants, rows.reshape(-1, len(names)).T
+        arguments = rows.reshape(-1, len(names)).T, self.codes, self.constants
         if is_traced:
-            return _interpret(self.language, *arguments).reshape(rows.shape[:-1])
+            return interpret(self.language, *arguments).reshape(rows.shape[:-1])
         with jax.enable_x64(self.constants.dtype.itemsize == 8):
-            column = jax.ShapeDtypeStruct(arguments[-1].shape[1:], self.constants.dtype)
+            column = jax.ShapeDtypeStruct(arguments[0].shape[1:], self.constants.dtype)
             language = _with_primitives_traced(self.language, column)
             return np.array(_compiled(language, *arguments)).reshape(rows.shape[:-1])[()]
 
@@ -76,6 +74,22 @@ class Formula(Module):
         if np.ndim(self.codes) < 2:
             raise IndexError("This is one program, not several.")
         return Formula(self.codes[index], self.constants[index], self.language)
+
+    def to_sympy(self, digits: int | None = None) -> Any:
+        """The formula as a SymPy expression, in which like terms and factors are collected.
+
+        It needs the extra `sympy`. A primitive of your own becomes an undefined function.
+
+        Args:
+            digits: The significant digits to round the constants to. By default all are kept.
+        """
+        self._check_single()
+        digits = None if digits is None else check_integer(digits, "digits", 1, 17)
+        return to_sympy(self.language, np.asarray(self.codes), np.asarray(self.constants), digits)
+
+    def _check_single(self) -> None:
+        if np.ndim(self.codes) > 1:
+            raise ValueError("These are several programs. Pick one first, as in solution[0].")
 
     def as_plain(self) -> np.ndarray:
         """The formulas as an array of strings, which is what `evo.load` returns for them."""
@@ -137,49 +151,8 @@ def _with_primitives_traced(language: Language, column: jax.ShapeDtypeStruct) ->
     def traced(primitive: Primitive) -> Primitive:
         return primitive._replace(function=_TracedPrimitive(primitive, column))
 
-    primitives = tuple(p if p.is_built_in else traced(p) for p in language.primitives)
+    primitives = tuple(p if p.built_in else traced(p) for p in language.primitives)
     return language._replace(primitives=primitives)
 
 
-def _interpret(language: Language, codes: Array, constants: Array, columns: NumPyOrJax) -> Array:
-    """Evaluate one tree on `columns`, of shape (variables, rows).
-
-    Nodes are visited from last to first, so children come before their parent, and under `vmap` all
-    trees write the same row of `values` in each iteration. `ends[i]` is the index after node i's
-    subtree, which is where its next sibling starts.
-    """
-    codes, constants = map(jnp.asarray, (codes, constants))
-    columns = jnp.asarray(columns, constants.dtype)
-    size = len(codes)
-    arities = take(language.arities, codes)
-    variables = jnp.clip(codes - FIRST_VARIABLE, 0, len(columns) - 1)
-
-    def visit(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        index, values, ends, is_finite = carry
-        code = index_at(codes, index)
-        end = index + 1
-        inputs = []
-        for argument in range(language.arities.max()):
-            child = jnp.minimum(end, size - 1)
-            inputs.append(take(values, child) if argument else index_at(values, child))
-            end = jnp.where(argument < index_at(arities, index), take(ends, child), end)
-        is_constant = code == CONSTANT
-        constant = index_at(constants, index)
-        value = jnp.where(is_constant, constant, take(columns, index_at(variables, index)))
-        for opcode, (_, fn, arity) in enumerate(language.primitives, language.first_primitive):
-            value = jnp.where(code == opcode, fn(*inputs[:arity]).astype(value.dtype), value)
-        # Fused into its two consumers, this would read `values` while one of them writes it, which
-        # forces a copy.
-        value = materialize(value)
-        is_finite &= jnp.isfinite(value) | (code == PADDING)
-        values = lax.dynamic_update_index_in_dim(values, value, index, 0)
-        return index - 1, values, lax.dynamic_update_index_in_dim(ends, end, index, 0), is_finite
-
-    last = max_over_runs((codes != PADDING).sum(dtype=jnp.int32)) - 1
-    values = jnp.zeros((size, columns.shape[1]), columns.dtype)
-    start = last, values, jnp.zeros(size, jnp.int32), jnp.ones(columns.shape[1], bool)
-    _, values, _, is_finite = lax.while_loop(lambda carry: carry[0] >= 0, visit, start)
-    return jnp.where(is_finite, values[0], jnp.nan)
-
-
-_compiled = jax.jit(_interpret, static_argnums=0)
+_compiled = jax.jit(interpret, static_argnums=0)

@@ -7,15 +7,16 @@ import math
 import operator
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from evojax_core.kernels.elementary import cos_2pi, sin_2pi
+from evojax_core.kernels.elementary import cos_2pi, logarithm, sin_2pi
 from evojax_core.spaces.programs.opcodes import CONSTANT, FIRST_VARIABLE, PADDING
 
+T = TypeVar("T")
 _BUILT_IN: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -28,9 +29,35 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
     "sqrt": lambda x: jnp.sqrt(x),
     "tanh": lambda x: jnp.tanh(x),
     "abs": lambda x: jnp.abs(x),
+    "square": lambda x: x * x,
+    "**": lambda base, exponent: jnp.power(base, exponent),
+}
+# Beyond this a sine mostly depends on how its argument was rounded.
+_MAX_FITTED_ANGLE = 1e4
+
+
+def _quick_log(x: Array) -> Array:
+    is_normal = (np.finfo(x.dtype).tiny <= x) & (x < np.inf)
+    return jnp.where(is_normal, logarithm(x), jnp.nan)
+
+
+def _quick_power(base: Array, exponent: Array) -> Array:
+    size = jnp.exp(exponent * _quick_log(jnp.abs(base)))
+    remainder = exponent - 2 * jnp.floor(exponent / 2)
+    signed = jnp.where(remainder == 0, size, jnp.where(remainder == 1, -size, jnp.nan))
+    at_zero = jnp.where(exponent > 0, 0, jnp.full_like(size, jnp.nan))
+    return jnp.where(base > 0, size, jnp.where(base == 0, at_zero, signed))
+
+
+# Forms for fitting constants, which vectorise on a CPU and may lose a few bits.
+_FOR_FITTING: dict[str, Callable[..., Any]] = {
+    "log": _quick_log,
+    "**": _quick_power,
+    "sin": lambda x: jnp.where(abs(x) < _MAX_FITTED_ANGLE, _BUILT_IN["sin"](x), jnp.nan),
+    "cos": lambda x: jnp.where(abs(x) < _MAX_FITTED_ANGLE, _BUILT_IN["cos"](x), jnp.nan),
 }
 DEFAULT_PRIMITIVES = tuple(_BUILT_IN)[:8]
-_INFIX = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
+_INFIX = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _OPERATORS = {sign: kind for kind, sign in _INFIX.items()}
 
 
@@ -48,8 +75,10 @@ class Primitive(NamedTuple):
     arity: int
 
     @property
-    def is_built_in(self) -> bool:
-        return any(self.function is function for function in _BUILT_IN.values())
+    def built_in(self) -> str | None:
+        """Which built-in function it is, whatever its name, or None for a user's."""
+        functions = (*_BUILT_IN.items(), *_FOR_FITTING.items())
+        return next((name for name, function in functions if function is self.function), None)
 
 
 class Language(NamedTuple):
@@ -87,22 +116,86 @@ class Language(NamedTuple):
         """The arity of each opcode."""
         return np.array([0] * self.first_primitive + [p.arity for p in self.primitives], np.int32)
 
-    def unparse(self, codes: np.ndarray, constants: np.ndarray) -> str:
-        """A Python expression, with every digit of its constants."""
-        stack: list[ast.expr] = []
+    @property
+    def is_built_in(self) -> bool:
+        return all(primitive.built_in for primitive in self.primitives)
+
+    @property
+    def signature(self) -> str:
+        """What the opcodes of a built-in language compute, as text."""
+        return " ".join([str(len(self.variables)), *(str(p.built_in) for p in self.primitives)])
+
+    @property
+    def for_fitting(self) -> "Language":
+        """The same language with the forms of its primitives that suit fitting constants."""
+
+        def replaced(primitive: Primitive) -> Primitive:
+            function = _FOR_FITTING.get(primitive.built_in or "", primitive.function)
+            return primitive._replace(function=function)
+
+        return self._replace(primitives=tuple(map(replaced, self.primitives)))
+
+    @property
+    def branches(self) -> list[Callable[..., Array]]:
+        """For `lax.switch` on `branch_of`: the identity, and then each primitive."""
+
+        def branch(primitive: Primitive) -> Callable[..., Array]:
+            return lambda *x: primitive.function(*x[: primitive.arity]).astype(x[0].dtype)
+
+        return [lambda *x: x[0], *map(branch, self.primitives)]
+
+    def branch_of(self, code: Array) -> Array:
+        return jnp.maximum(code - self.first_primitive + 1, 0)
+
+    def opcode(self, built_in: str) -> int:
+        """The opcode of a built-in function, or -1 if the language lacks it."""
+        opcodes = enumerate(self.primitives, self.first_primitive)
+        return next((code for code, primitive in opcodes if primitive.built_in == built_in), -1)
+
+    def has(self, built_in: str) -> bool:
+        return self.opcode(built_in) >= 0
+
+    def fold(
+        self,
+        codes: np.ndarray,
+        constants: np.ndarray,
+        number: Callable[[float], T],
+        variable: Callable[[str], T],
+        apply: Callable[[Primitive, list[T]], T],
+    ) -> T:
+        """One tree rebuilt from its leaves up, with a function for each kind of node."""
+        stack: list[T] = []
         for code, constant in zip(codes[::-1].tolist(), constants[::-1].tolist(), strict=True):
             if code == CONSTANT:
-                stack.append(ast.Constant(constant))
+                stack.append(number(constant))
             elif code >= self.first_primitive:
-                name, _, arity = self.primitives[code - self.first_primitive]
-                inputs = [stack.pop() for _ in range(arity)]
-                if name in _OPERATORS:
-                    stack.append(ast.BinOp(inputs[0], _OPERATORS[name](), inputs[1]))
-                else:
-                    stack.append(ast.Call(ast.Name(name), inputs, []))
+                primitive = self.primitives[code - self.first_primitive]
+                stack.append(apply(primitive, [stack.pop() for _ in range(primitive.arity)]))
             elif code != PADDING:
-                stack.append(ast.Name(self.variables[code - FIRST_VARIABLE]))
-        return ast.unparse(stack[0]) if stack else "nan"
+                stack.append(variable(self.variables[code - FIRST_VARIABLE]))
+        return stack[-1] if stack else number(math.nan)
+
+    def unparse(self, codes: np.ndarray, constants: np.ndarray) -> str:
+        """A Python expression, with every digit of its constants."""
+
+        def number(value: float) -> ast.expr:
+            if math.isnan(value):
+                return ast.Name("nan")
+            # As an operator, the sign gets its parentheses in (-2.0) ** x.
+            return (
+                ast.UnaryOp(ast.USub(), ast.Constant(-value))
+                if value < 0
+                else ast.Constant(value + 0.0)
+            )
+
+        def apply(primitive: Primitive, inputs: list[ast.expr]) -> ast.expr:
+            if primitive.name in _OPERATORS:
+                return ast.BinOp(inputs[0], _OPERATORS[primitive.name](), inputs[1])
+            if primitive.built_in == "square":
+                return ast.BinOp(inputs[0], ast.Pow(), ast.Constant(2))
+            return ast.Call(ast.Name(primitive.name), inputs, [])
+
+        return ast.unparse(self.fold(codes, constants, number, ast.Name, apply))
 
     def parse(self, text: str) -> list[tuple[int, float]]:
         """The opcode and the constant of each node. The text is parsed, never executed."""
@@ -122,6 +215,9 @@ class Language(NamedTuple):
         if isinstance(node, ast.BinOp):
             name = _INFIX.get(type(node.op))
             inputs = [node.left, node.right]
+            if name == "**" and ast.unparse(node.right) == "2" and self.has("square"):
+                name = self.primitives[self.opcode("square") - self.first_primitive].name
+                inputs = [node.left]
         elif isinstance(node, ast.Call) and not node.keywords:
             name = getattr(node.func, "id", None)
         names = [*self.variables, *(primitive.name for primitive in self.primitives)]

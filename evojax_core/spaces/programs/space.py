@@ -4,8 +4,9 @@ A genome is a pair (opcodes, constants) of arrays of shape (..., nodes), in pref
 subtree is a contiguous range.
 """
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -17,17 +18,16 @@ from jaxtyping import Array, DTypeLike, PRNGKeyArray, PyTree
 from evojax_core._compat import Tracer
 from evojax_core.kernels import random
 from evojax_core.kernels.linalg import running_sums
-from evojax_core.kernels.trees import select, take, take_along
-from evojax_core.kernels.xla.primitives import materialize
+from evojax_core.kernels.trees import take, take_along
+from evojax_core.kernels.xla.primitives import platform_kernel, unfused
 from evojax_core.settings import check_integer
 from evojax_core.spaces.base import Genomes, Space
 from evojax_core.spaces.programs.formula import Formula
+from evojax_core.spaces.programs.interpreter import node_counts
 from evojax_core.spaces.programs.language import DEFAULT_PRIMITIVES, Language
 from evojax_core.spaces.programs.opcodes import CONSTANT, FIRST_VARIABLE, PADDING
 
 _MAX_NODES = 1024
-# The probability that a random subtree's root is an inner node, as in Koza's GP.
-_INNER_PROBABILITY = 0.9
 # The start and the end of one subtree in each tree.
 Range = Sequence[Array]
 
@@ -39,8 +39,8 @@ class Program(Space):
 
     Args:
         inputs: Their number, or their names. One is called x, and more x0, x1 and so on.
-        primitives: Any of + - * / sin cos exp log sqrt tanh abs, by default the first eight; and
-            elementwise JAX functions of your own. A dict gives them names.
+        primitives: Any of + - * / sin cos exp log sqrt tanh abs square **, by default the first
+            eight; and elementwise JAX functions of your own. A dict gives them names.
         constants: The range that new constants are drawn from, or None for no constants.
         nodes: The maximum size of a tree. A child that would be larger is a copy of its parent.
         depths: The minimum and maximum depth of the initial trees, which are ramped half-and-half.
@@ -59,6 +59,9 @@ class Program(Space):
     depths: tuple[int, ...] = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
     _has_default_dtype: bool = eqx.field(static=True)
+
+    # The probability that a random subtree's root is an inner node, as in Koza's GP.
+    inner_probability: ClassVar[float] = 0.9
 
     def __init__(
         self,
@@ -153,6 +156,15 @@ class Program(Space):
         fraction = random.unit(words[1]).astype(self.dtype)
         return codes, jnp.where(codes == CONSTANT, low + (high - low) * fraction, 0)
 
+    def random_primitives(self, words: Array) -> Array:
+        """A random primitive's opcode for each word."""
+        language = self.language
+        return language.first_primitive + random.scale_word(words, len(language.primitives))
+
+    def variation_points(self, codes: Array) -> Array:
+        """Which nodes crossover and mutation may pick."""
+        return codes != PADDING
+
     def grown(self, key: PRNGKeyArray, count: int, min_depth: int, max_depth: int) -> Genomes:
         """Random trees by ramped half-and-half: half by the full method and half by grow."""
         language = self.language
@@ -164,7 +176,7 @@ class Program(Space):
         limits = min_depth + random.scale_word(depth_word, max_depth - min_depth + 1)
         terminals = len(language.variables) + (self.constants is not None)
         leaf_probability = jnp.where(method_word % 2 == 0, terminals / (terminals + functions), 0)
-        inner = language.first_primitive + random.scale_word(words[2], functions)
+        inner = self.random_primitives(words[2])
         stops = random.unit(words[3]) < jnp.minimum(leaf_probability, 0.5).astype(jnp.float32)
         levels = np.arange(max_depth + 2, dtype=np.int32)[:, None]
 
@@ -189,9 +201,10 @@ class Program(Space):
         """The start and the end (exclusive) of a random subtree of each tree."""
         arities = take(self.language.arities, codes)
         kind_word, index_word = random.words(key, (2, *codes.shape[:-1], 1))
-        has_inner = arities.max(axis=-1, keepdims=True) > 0
-        is_inner = (random.unit(kind_word) < _INNER_PROBABILITY) & has_inner
-        start = random_index(index_word, (codes != PADDING) & ((arities > 0) == is_inner))
+        points = self.variation_points(codes)
+        has_inner = (points & (arities > 0)).any(axis=-1, keepdims=True)
+        is_inner = (random.unit(kind_word) < self.inner_probability) & has_inner
+        start = random_index(index_word, points & ((arities > 0) == is_inner))
         positions = jnp.arange(self.nodes, dtype=jnp.int32)
         # A subtree ends at the first node where the running sum of arity - 1 turns negative.
         balance = running_sums(jnp.where(positions >= start[..., None], arities - 1, 0))
@@ -199,32 +212,44 @@ class Program(Space):
 
     def splice(self, trees: Genomes, cut: Range, donors: Genomes, insert: Range) -> Genomes:
         """Each tree with its range `cut` replaced by the donor's range `insert`, if that fits."""
-        start, end, donor_start, donor_end = (x[..., None] for x in materialize((*cut, *insert)))
-        trees, donors = materialize((trees, donors))
-        positions = jnp.arange(self.nodes, dtype=jnp.int32)
+        start, end, donor_start, donor_end = *cut, *insert
         after = start + donor_end - donor_start
-        sources = jnp.where(positions < start, positions, positions + end - after)
-        is_inserted = (start <= positions) & (positions < after)
-        donor_sources = positions - start + donor_start
+        fits = node_counts(trees[0]) + after - end <= self.nodes
+        # An empty insertion in place of an empty range leaves the tree as it is.
+        bounds = jnp.where(fits[..., None], jnp.stack([start, end, donor_start, after], -1), 0)
 
         def combine(tree: Array, donor: Array) -> Array:
-            old = take_along(tree, jnp.clip(sources, 0, self.nodes - 1))
-            new = take_along(donor, jnp.clip(donor_sources, 0, self.nodes - 1))
-            return jnp.where(is_inserted, new, jnp.where(sources < self.nodes, old, 0))
+            rows = (x.reshape(-1, x.shape[-1]) for x in (tree, donor, bounds))
+            return _splice(*rows).reshape(tree.shape)
 
-        size = node_counts(trees) + (after - end)[..., 0]
-        return select(size <= self.nodes, jax.tree.map(combine, trees, donors), trees)
+        return jax.tree.map(combine, trees, donors)
 
     def __repr__(self) -> str:
         primitives = " ".join(primitive.name for primitive in self.language.primitives)
         return f"Program({list(self.language.variables)}, {primitives!r}, nodes={self.nodes})"
 
 
-def node_counts(trees: Genomes) -> Array:
-    return (trees[0] != PADDING).sum(axis=-1, dtype=jnp.int32)
-
-
 def random_index(word: Array, eligible: Array) -> Array:
     """The index of a uniformly chosen eligible entry in each row."""
     counts = running_sums(eligible.astype(jnp.int32))
     return (counts <= random.scale_word(word, counts[..., -1:])).sum(axis=-1, dtype=jnp.int32)
+
+
+def _spliced(trees: Array, donors: Array, bounds: Array) -> Array:
+    start, end, donor_start, after = jnp.split(bounds, 4, axis=1)
+    size = trees.shape[1]
+    positions = jnp.arange(size, dtype=jnp.int32)
+    sources = jnp.where(positions < start, positions, positions + end - after)
+    old = take_along(trees, jnp.clip(sources, 0, size - 1))
+    new = take_along(donors, jnp.clip(positions - start + donor_start, 0, size - 1))
+    is_inserted = (start <= positions) & (positions < after)
+    return jnp.where(is_inserted, new, jnp.where(sources < size, old, 0))
+
+
+# With `materialize` on the inputs instead, XLA's CPU backend may overwrite a tree as it reads it.
+_splice = platform_kernel(
+    "splice",
+    functools.partial(unfused, _spliced),
+    lambda *inputs: _spliced(*lax.optimization_barrier(inputs)),
+    _spliced,
+)
