@@ -182,7 +182,7 @@ def test_an_executor_gives_the_same_runs(kind):
     with ThreadPoolExecutor(2) if kind == "threads" else ProcessPoolExecutor(1, spawn) as pool:
         study = sweep(executor=pool)
     assert study.algorithms == ["sampler(scale=0.5)", "sampler(scale=1)"]
-    pd.testing.assert_frame_equal(study.to_dataframe(), sweep().to_dataframe(), rtol=1e-13)
+    pd.testing.assert_frame_equal(study.to_dataframe(), sweep().to_dataframe(), check_exact=True)
     assert len(study[0, 1].trials) == 40
 
 

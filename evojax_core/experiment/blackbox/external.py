@@ -111,7 +111,11 @@ class ExternalDriver:
         budget = self._call.budget.on(cell.metadata.variables)
         self._log.discard(cell.key, run, HELD_OUT)
         logged = {batch: trial for batch, _, trial in self._log.trials(cell.key, run)}
-        return ExternalRun(cell.algorithm, cell.problem, cell.options, budget, seed, logged)
+        problem = cell.problem
+        if self._call.executor is not None and not problem.host:
+            # A JAX array would arrive in another process as float32.
+            problem = jax.device_get(problem)
+        return ExternalRun(cell.algorithm, problem, cell.options, budget, seed, logged)
 
     def _caller(self, cell: Cell, run: int) -> Caller:
         def log(batch: Batch, trial: Trial) -> None:

@@ -40,7 +40,7 @@ class Progress:
 
     Attributes:
         counts: The evaluation at which each new best was found.
-        outputs: For each, a host function's `Output`, or a traced one's `Population` of one.
+        outputs: For each, a host function's `Output`, or the leaves of a traced one's evaluation.
         genome: The last of them.
         calls: A host function's calls that the log does not hold yet.
         has_returned: Whether the optimiser ended by itself.
@@ -217,17 +217,17 @@ def request_for(genomes: Genomes) -> EvalRequest:
 
 def _traced_scorer(
     objective: Objective, options: TracingOptions
-) -> Callable[[Genomes], tuple[float, list[jax.Array]]]:
+) -> Callable[[Genomes], tuple[float, list[np.ndarray]]]:
     """One compiled call per evaluation, on the CPU, since a GPU's latency would be most of it."""
     leaves, tree = jax.tree.flatten(objective)
     with options.applied():
         leaves = jax.device_put(leaves, synchronous_cpu())
         compiled = _compiled(tree, tuple(map(_like, leaves)), options)
 
-    def score(genome: Genomes) -> tuple[float, list[jax.Array]]:
+    def score(genome: Genomes) -> tuple[float, list[np.ndarray]]:
         with jax.enable_x64(options.x64):
-            evaluation = compiled(genome, *leaves)
-        return float(np.asarray(evaluation[0])), evaluation
+            evaluation = list(map(np.asarray, compiled(genome, *leaves)))
+        return float(evaluation[0]), evaluation
 
     return score
 
