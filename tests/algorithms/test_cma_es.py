@@ -157,7 +157,7 @@ def test_learning_rates_follow_the_signal_to_noise_ratio():
 @pytest.mark.slow
 def test_lr_adapt_solves_rastrigin_with_the_default_population():
     algorithm = evo.CMAES(lr_adapt=True, restarts=None)
-    result = evo.run(algorithm, problems.rastrigin(5), evaluations=500_000, target=1e-3, runs=8)
+    result = evo.run(algorithm, problems.rastrigin(10), evaluations=1_000_000, target=1e-3, runs=8)
     assert (result.stop_reason == "target").sum() >= 6
 
 
