@@ -15,6 +15,7 @@ from optimisers import sampler
 from scipy.optimize import Bounds, differential_evolution
 
 import evojax_core as evo
+from evojax_core.problems.bbob import functions
 
 BOX = evo.Real(-1, 1, 3)
 
@@ -174,7 +175,10 @@ def test_an_optimiser_of_bits_that_returns_has_converged():
 @pytest.mark.parametrize("kind", ["threads", pytest.param("processes", marks=pytest.mark.slow)])
 def test_an_executor_gives_the_same_runs(kind):
     def sweep(**options):
-        problems = [evo.problems.bbob(1, 2), evo.Problem(np.linalg.norm, BOX, host=True)]
+        with jax.enable_x64():
+            centre = jnp.full(3, 0.1, jnp.float64)
+        traced = evo.Problem(functions.sphere, evo.Real(-1, 1, 3, dtype="float64"), args=(centre,))
+        problems = [traced, evo.Problem(np.linalg.norm, BOX, host=True)]
         algorithms = evo.grid(evo.External, optimise=sampler, scale=[0.5, 1])
         return evo.sweep(algorithms, problems, evaluations=20, runs=2, **options)
 

@@ -23,6 +23,7 @@ from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.experiment.storage.call_log import CallLog
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
+from evojax_core.settings.bundle import LiveBundle
 
 _POLL_SECONDS = 0.1
 _MAX_RUNS_ON_EXECUTOR = 256
@@ -114,7 +115,7 @@ class ExternalDriver:
         problem = cell.problem
         if self._call.executor is not None and not problem.host:
             # A JAX array would arrive in another process as float32.
-            problem = jax.device_get(problem)
+            problem = problem.replace(_call=LiveBundle((problem.fn, jax.device_get(problem.args))))
         return ExternalRun(cell.algorithm, problem, cell.options, budget, seed, logged)
 
     def _caller(self, cell: Cell, run: int) -> Caller:
