@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from evojax_core.algorithms.base import Hypermutating, Population
-from evojax_core.algorithms.base.algorithm import Algorithm, SpaceT, StateT, require
+from evojax_core.algorithms.base.algorithm import Algorithm, SpaceT, StateT
 from evojax_core.algorithms.base.initial_population import initial_mean
-from evojax_core.algorithms.base.refusals import wrong_space
+from evojax_core.algorithms.base.refusals import require, wrong_space
 from evojax_core.kernels import bits, random
 from evojax_core.kernels.records import record
 from evojax_core.kernels.sorting import best_first

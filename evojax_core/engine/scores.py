@@ -31,7 +31,7 @@ class Score:
         inequalities: `(inequalities,)`. Constraints g, which are met where g ≤ 0.
         equalities: `(equalities,)`. Constraints h, which are met where |h| is within the
             problem's `slack`.
-        descriptor: `(descriptor,)`. The solution's behaviour descriptor, for `MAPElites`.
+        descriptor: `(descriptor,)`. The solution's behaviour descriptor, for quality diversity.
         aux: Any pytree of numbers, which results keep beside the solution.
         cases: `(cases,)`. The value on each test case, for `selection.Lexicase`. Like `value`, they
             are minimised unless the problem is maximised.

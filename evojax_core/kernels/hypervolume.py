@@ -15,6 +15,7 @@ from evojax_core.kernels.costs import worst
 from evojax_core.kernels.sorting import best_first, invert, ranks
 from evojax_core.kernels.trees import take, take_along
 
+_Pair: TypeAlias = tuple[Array, Array]
 # Each point's contribution, and a function that says which ranks are below all adjacent ones.
 _Contributions: TypeAlias = tuple[Array, Callable[[Array], Array]]
 
@@ -94,7 +95,7 @@ def _in_space(points: Array, reference: float) -> Callable[[Array], _Contributio
     def contributions(present: Array) -> _Contributions:
         heights = jnp.where(present, y, reference)
 
-        def add_point(lowest_two: tuple[Array, Array], point: tuple[Array, Array]) -> tuple:
+        def add_point(lowest_two: _Pair, point: _Pair) -> tuple[_Pair, _Pair]:
             lowest, second = lowest_two
             height = jnp.where(positions >= point[0], point[1], reference)
             second = jnp.minimum(second, jnp.maximum(lowest, height))

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
+from typing_extensions import TypeVar
 
 from evojax_core.algorithms.base.algorithm import Algorithm, SpaceT, Traits
 from evojax_core.algorithms.base.population import Population
@@ -45,7 +46,7 @@ class ArchiveState:
     baseline: Float[Array, ""]
 
 
-S = TypeVar("S", bound=ArchiveState)
+S = TypeVar("S", bound=ArchiveState, default=Any)
 
 
 def _checked_grid(value: object, name: str) -> int | tuple[int, ...] | None:
