@@ -26,7 +26,7 @@ def scipy_de(fn, space, budget, seed):
 
 
 def in_a_sweep(optimise, problem, budget, runs):
-    evo.run(evo.External(optimise), problem, evaluations=10)
+    evo.sweep(evo.External(optimise), problem, evaluations=10, runs=runs)
     start = time.process_time()
     result = evo.sweep(evo.External(optimise), problem, evaluations=budget, runs=runs)[0, 0]
     return (time.process_time() - start) / result.evaluations.sum(), np.median(result.best.value)
