@@ -121,15 +121,15 @@ def test_switches_do_not_freeze_beside_an_ill_conditioned_ellipsoid():
 
 
 @pytest.mark.parametrize(
-    "algorithm",
+    ("algorithm", "fraction"),
     [
-        evo.GA(),
-        pytest.param(evo.SHADE(), marks=pytest.mark.slow),
-        pytest.param(evo.CMAES(), marks=pytest.mark.slow),
+        (evo.GA(), 0.25),
+        (evo.SHADE(), 0.5),
+        pytest.param(evo.CMAES(), 0.5, marks=pytest.mark.slow),
     ],
     ids=repr,
 )
-def test_defaults_come_close_to_the_best_pressure_vessel(algorithm):
+def test_defaults_come_close_to_the_best_pressure_vessel(algorithm, fraction):
     vessel = evo.problems.engineering("pressure_vessel")
     result = evo.run(algorithm, vessel, evaluations=30_000, runs=31)
-    assert np.median(result.best.value) < 1.02 * 6059.714
+    assert np.quantile(result.best.value, fraction) < 1.01 * 6059.714

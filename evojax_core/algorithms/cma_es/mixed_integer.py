@@ -99,7 +99,8 @@ class MixedInteger(StatefulWrapper[MixedIntegerState]):
         box = relaxed.box
         strategy = self.algorithm
         old, gaussian, is_mutated, indices = pending
-        weights = take(parent_weights(len(scored)).astype(box.step_dtype), ranks(scored.costs))
+        by_rank = jnp.asarray(parent_weights(len(scored)), box.step_dtype)
+        weights = take(by_rank, ranks(scored.costs))
         has_signal = scored.costs.min() < scored.costs.max()
         margin = self._margin(relaxed)
         categories = old.categories

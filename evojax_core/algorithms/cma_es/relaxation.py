@@ -33,7 +33,8 @@ class Relaxation:
     """
 
     def __init__(self, space: Space) -> None:
-        self._parts, self._tree = jax.tree.flatten(_as_dicts(space), _is_space)
+        self._parts = parts_of(space)
+        self._tree: Any = jax.tree.structure(_as_dicts(space), _is_space)
         self.categorical = [part for part in self._parts if isinstance(part, Categorical)]
         ordered = [part for part in self._parts if not isinstance(part, Categorical)]
         # A Gaussian needs one variable, even if nothing reads it.
