@@ -75,7 +75,8 @@ def symbolic_regression(
     values = values.reshape(-1)
     space = Program(variables, **options)
     _check_range(values, space.dtype)
-    if space.constants is not None and space.language.has("+") and space.language.has("*"):
+    can_scale = space.language.has("+") and space.language.has("*") and space.nodes >= 3
+    if can_scale and space.constants is not None and len(rows) > 1:
         options.setdefault("depths", (1, 3))
         space = RegressionProgram(variables, rows, values, **options)
     args = rows.astype(space.dtype), values.astype(space.dtype)

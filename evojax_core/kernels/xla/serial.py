@@ -24,28 +24,36 @@ from evojax_core.kernels.xla.microbatch import row_bytes
 from evojax_core.kernels.xla.target import Target
 
 
-def serial_on_cpu(name: str, function: Kernel, prototype: Kernel, shared: int) -> Kernel:
-    """`function` as a primitive whose `vmap` is a compiled loop on a CPU.
+def map_in_one_kernel(function: Kernel, *rows: Array) -> Array:
+    """`function` of each row of its inputs, for the CPU form of a primitive.
 
     The function must read all of its inputs, and use nothing that XLA hands to a library: no
     sort, scatter or matrix-matrix product, and no reduction of 4,096 elements or more.
+    """
+    mapped = jax.jit(lambda *rows: lax.map(lambda row: function(*row), rows))
+    if not all(x.size for x in rows):
+        return mapped(*rows)
+    # XLA would fold a constant input into the call, and aborts on an unused parameter.
+    result = mapped(*lax.optimization_barrier(rows))
+    return set_xla_metadata(result, inlineable="false", xla_cpu_small_call="true")
+
+
+def serial_on_cpu(name: str, function: Kernel, prototype: Kernel, shared: int) -> Kernel:
+    """`function` as a primitive whose `vmap` is a compiled loop on a CPU.
 
     Args:
         name: As in `platform_kernel`.
-        function: A function of arrays that returns one array.
+        function: A function of arrays that returns one array, as in `map_in_one_kernel`.
         prototype: Any function that is quicker to trace, with the same output type.
         shared: How many leading arguments are data that rows usually share, and is not copied.
     """
     # The primitive's shared inputs have a leading axis of groups, and the others (groups, rows).
 
     def in_turn(*inputs: Array) -> Array:
-        def group(inputs: Sequence[Array]) -> Array:
+        def group(*inputs: Array) -> Array:
             return lax.map(lambda row: function(*inputs[:shared], *row), inputs[shared:])
 
-        # XLA would fold a constant input into the call, and aborts on the unused parameter.
-        inputs = lax.optimization_barrier(inputs)
-        result = jax.jit(lambda *inputs: lax.map(group, inputs))(*inputs)
-        return set_xla_metadata(result, inlineable="false", xla_cpu_small_call="true")
+        return map_in_one_kernel(group, *inputs)
 
     def together(*inputs: Array) -> Array:
         groups, rows = inputs[-1].shape[:2]

@@ -27,10 +27,10 @@ _BLOCK_ROWS = 256
 def interpret(language: Language, columns: Array, codes: Array, constants: Array) -> Array:
     """One tree's output on `columns`, (variables, rows). It is NaN where any node is not finite."""
     columns = jnp.asarray(columns, constants.dtype)
-    if not language.is_built_in:
+    if not language.is_built_in or not columns.size:
         return _interpret(language, columns, jnp.asarray(codes), jnp.asarray(constants))
     rows = columns.shape[1]
-    count = max(math.ceil(rows / _BLOCK_ROWS), 1)
+    count = math.ceil(rows / _BLOCK_ROWS)
     size = math.ceil(rows / count)
     padded = jnp.pad(columns, ((0, 0), (0, count * size - rows)))
     blocks = padded.reshape(len(columns), count, size).swapaxes(0, 1)
