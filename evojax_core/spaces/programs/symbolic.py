@@ -8,7 +8,7 @@ import numpy as np
 from evojax_core.settings.extras import extra
 from evojax_core.spaces.programs.language import Language, Primitive
 
-_OPERATORS = {
+_OPERATORS: dict[str, Any] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
