@@ -52,6 +52,8 @@ def pyribs_score(task, generations, seed):
 
 
 def pyribs(task, runs, generations):
+    # Numba compiles here, so that no forked process does while it is timed.
+    pyribs_score(task, 2, 0)
     one_run = functools.partial(pyribs_score, task, generations)
     return over_processes(one_run, runs, generations * EMITTERS * POPULATION)
 

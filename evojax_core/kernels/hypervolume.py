@@ -101,7 +101,9 @@ def _in_space(points: Array, reference: float) -> Callable[[Array], _Contributio
             second = jnp.minimum(second, jnp.maximum(lowest, height))
             return (jnp.minimum(lowest, height), second), (lowest, second)
 
-        _, (earlier, seconds) = lax.scan(add_point, (empty, empty), (own_column, heights))
+        start: _Pair = empty, empty
+        additions: _Pair = own_column, heights
+        earlier, seconds = lax.scan(add_point, start, additions)[1]
 
         def add_slab(above: Array, slab: tuple[Array, ...]) -> tuple[Array, Array]:
             """`above` is each column's area, in y and z, that belongs to its present owner."""
