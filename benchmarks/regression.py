@@ -6,6 +6,7 @@ R² on held-out rows of noisy data.
 """
 
 import argparse
+import math
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -42,27 +43,20 @@ def ours(x, y, seconds, seed, clock):
 
 
 def operon(x, y, seconds, seed, clock):
-    """With ten steps of Levenberg-Marquardt, as in SRBench, and our primitives.
-
-    Its time limit is in whole seconds of wall time, so a short run sets a budget of evaluations.
-    """
+    """With ten steps of Levenberg-Marquardt. Its limit is always in whole seconds of wall time."""
     from pyoperon.sklearn import SymbolicRegressor
 
-    def fitted(evaluations):
-        model = SymbolicRegressor(
-            allowed_symbols="add,sub,mul,div,sin,cos,exp,log,sqrt,square,constant,variable",
-            optimizer_iterations=10,
-            population_size=500,
-            generations=10**6,
-            max_evaluations=int(evaluations),
-            n_threads=1,
-            random_state=seed,
-        )
-        return model.fit(x, y).predict
-
-    start = clock()
-    fitted(30_000)
-    return fitted(30_000 * seconds / (clock() - start))
+    model = SymbolicRegressor(
+        allowed_symbols="add,sub,mul,div,sin,cos,exp,log,sqrt,square,constant,variable",
+        optimizer_iterations=10,
+        population_size=500,
+        generations=10**6,
+        max_evaluations=10**9,
+        max_time=math.ceil(seconds),
+        n_threads=1,
+        random_state=seed,
+    )
+    return model.fit(x, y).predict
 
 
 def gplearn(x, y, seconds, seed, clock):
@@ -172,7 +166,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--seconds", type=float, default=4, help="for each equation and side")
-    parser.add_argument("--cpu-time", action="store_true", help="in place of wall time")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="in place of wall time, but for Operon"
+    )
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--tuning", action="store_true", help="on the equations not held out")
