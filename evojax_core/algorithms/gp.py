@@ -87,7 +87,7 @@ class GP(GA):
     local_search: Any = checked_field(AUTO, _checked_learner)
     patience: Number = positive(20)
 
-    def fitted(self, space: Space) -> "GP":  # type: ignore[override]
+    def fitted(self, space: Space) -> "GP":
         if not isinstance(space, Program):
             raise wrong_space(self, space, "an evo.Program space")
         is_regression = isinstance(space, RegressionProgram)

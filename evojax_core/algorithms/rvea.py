@@ -113,7 +113,8 @@ class RVEA(Decomposition[RVEAState]):
         members = jnp.where(is_member.any(), is_member.sum(dtype=jnp.int32), len(is_member))
 
         def pick(count: int) -> Array:
-            return take(members_first, random.indices(keys[0], (count,), members))
+            # Each member mates equally often.
+            return take(members_first, random.permutations(keys[0], (count,)) % members)
 
         pool = state.population.genomes, state.step_sizes
         return self.mate(space, pool, pick, self.population_size, keys[1:])
@@ -128,13 +129,14 @@ class RVEA(Decomposition[RVEAState]):
         ideal = lowest_of(points, counts)
         is_parent = state.initial_population.is_due | (jnp.arange(len(pool)) < size)
         extent = extent_of(points, counts & is_parent, ideal)
+        period = jnp.floor(jnp.float32(self._progress) / jnp.float32(self.adaptation_interval))
 
         def adapted(_: tuple[Array, Array]) -> tuple[Array, Array]:
-            stretch = jnp.where(extent > 0, relative(extent), 1)
+            # The first population is random, so its extent says little about the front's.
+            stretch = jnp.where((extent > 0) & (period > 0), relative(extent), 1)
             vectors = _units(self.all_directions(objectives, dtype) * stretch[None])[0]
             return vectors, _gaps(vectors)
 
-        period = jnp.floor(jnp.float32(self._progress) / jnp.float32(self.adaptation_interval))
         is_due = state.initial_population.is_due | (period != state.period)
         vectors, gaps = batched_cond(is_due, adapted, (state.vectors, state.gaps))
 

@@ -67,7 +67,7 @@ class Wrap(Mutation[Program]):
         wrapped = space.splice(new, place, genomes, cut)
         everything = jnp.zeros_like(cut[0]), node_counts(wrapped[0])
         size = node_counts(genomes[0]) + node_counts(new[0]) - (place[1] - place[0])
-        fits = (arities[:, 0] > 0) & (size <= space.nodes)
+        fits = jnp.logical_and(arities[:, 0] > 0, size <= space.nodes)
         return select(fits, space.splice(genomes, cut, wrapped, everything), genomes)
 
 

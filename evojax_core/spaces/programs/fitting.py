@@ -101,13 +101,13 @@ class _Descent(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """A tree after `count` fits, which took `passes`. Its error is of standardised targets."""
+    """A tree after some `fits`, which took `passes`. Its error is of standardised targets."""
 
     tree: WeightedTree
     offset: Array
     error: Array
     passes: Array
-    count: Array
+    fits: Array
 
 
 def max_passes(steps: int) -> int:
@@ -161,7 +161,7 @@ def _fit(
     rounds_exponents = draws[0, -2] < _ROUND_EXPONENTS
 
     def fit_once(last: _Fit) -> _Fit:
-        is_first = last.count == 0
+        is_first = last.fits == 0
         is_exact = last.error < resolution**2
         exponents = Exponents(
             are_free=is_first & frees_exponents,
@@ -181,13 +181,13 @@ def _fit(
             _rounded(mean + spread * scaling.offset, 1 / spread, resolution),
             scaling.error,
             passes,
-            last.count + 1,
+            last.fits + 1,
         )
 
     def needs_another(last: _Fit) -> Array:
         is_unfinished = (last.tree.roles == EXPONENT).any() | (last.error < resolution**2)
-        return (last.count == 0) | (
-            is_unfinished & jnp.isfinite(last.error) & (last.count < _MAX_FITS)
+        return (last.fits == 0) | (
+            is_unfinished & jnp.isfinite(last.error) & (last.fits < _MAX_FITS)
         )
 
     zero = jnp.int32(0)

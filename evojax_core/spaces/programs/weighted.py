@@ -143,7 +143,7 @@ def simplified(language: Language, tree: WeightedTree, exponents: Exponents) -> 
             (is_sum, language.opcode("+")),
             otherwise=code,
         )
-        node = zip((codes, weights, roles), (code, weight, FIXED), strict=True)
+        node = zip((codes, weights, roles), (code, weight, jnp.int32(FIXED)), strict=True)
         return tuple(with_row(array, index, value) for array, value in node), ends, is_kept
 
     count = node_counts(codes)
