@@ -24,6 +24,8 @@ from evojax_core.experiment.runtime import executable
 # Tracing makes many long-lived objects, which the collector would scan again and again.
 gc.set_threshold(100_000, 50, 100)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+# Few programs are compiled twice, so storing them would only cost time. Child processes do store.
+jax.config.update("jax_enable_compilation_cache", False)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

@@ -113,6 +113,30 @@ def algorithm(request):
     return MAKERS.get(request.param, request.param)()
 
 
+# A test that cannot share the executable of `run` below takes several seconds for each algorithm. By
+# default it leaves these out, to keep the suite short. A new algorithm is not among them.
+ONLY_IF_SLOW = {
+    *(
+        evo.ES,
+        evo.EP,
+        evo.OnePlusOne,
+        evo.SimulatedAnnealing,
+        evo.RandomSearch,
+        evo.ClonalSelection,
+    ),
+    *(evo.SepCMAES, evo.XNES, evo.CRFMNES, evo.LMMAES, evo.ARS, evo.PGPE, evo.SNES, evo.CEM),
+    *(evo.NSGA2, evo.NSGA3, evo.SMSEMOA, evo.MOEAD, evo.CMAMAE, evo.NoveltySearch),
+    *(evo.SHADE, evo.PBIL, evo.AntColony, evo.GP, evo.NEAT),
+    *(evo.Restarts, evo.Islands, evo.Baldwinian, evo.Lamarckian),
+    *(evo.Penalty, evo.StochasticRanking),
+}
+compiles_again = pytest.mark.parametrize(
+    "algorithm",
+    [pytest.param(k, id=k.__name__, marks=[pytest.mark.slow] * (k in ONLY_IF_SLOW)) for k in KINDS],
+    indirect=True,
+)
+
+
 def domain_of(algorithm):
     return DOMAINS.get(type(algorithm), Domain(BOX, _scaled, np.float32(LOW + 0.8 * (HIGH - LOW))))
 
@@ -188,6 +212,7 @@ def quick_compilation(monkeypatch):
     )
 
 
+@compiles_again
 def test_what_is_evaluated_from_identical_starts(algorithm, monkeypatch):
     # This checks bookkeeping, through a callback, so it does not wait for the optimiser.
     monkeypatch.setattr(executable, "compiler_options", compiler_options)
@@ -336,6 +361,7 @@ def test_its_loop_exports_for_a_tpu(algorithm, tables):
         assert_exports(chunk, arguments, ["tpu"])
 
 
+@compiles_again
 def test_the_fused_kernel_agrees_with_xla_to_rounding(algorithm):
     # The first generation only samples. Later, rounding could change which candidate is selected.
     ours, theirs = (run(algorithm, generations=2, backend=name) for name in ("fused", "xla"))
@@ -361,8 +387,16 @@ def test_the_fused_kernel_agrees_exactly_on_integers(method):
     np.testing.assert_array_equal(ours.history.best, theirs.history.best)
 
 
-@pytest.mark.parametrize("backend", ["fused", "xla"])
-def test_its_loop_compiles_for_an_h100(algorithm, backend):
+def test_its_fused_kernel_compiles_for_an_h100(algorithm):
+    _compile_for_h100(algorithm, "fused")
+
+
+@compiles_again
+def test_its_xla_loop_compiles_for_an_h100(algorithm):
+    _compile_for_h100(algorithm, "xla")
+
+
+def _compile_for_h100(algorithm, backend):
     pytest.importorskip("jax_cuda13_plugin")
     lowered = runpy.run_path(str(ROOT / "benchmarks" / "h100.py"))["lowered"]
     program = lowered(lambda: run(algorithm, runs=64), backend)
@@ -371,6 +405,7 @@ def test_its_loop_compiles_for_an_h100(algorithm, backend):
 
 
 @pytest.mark.usefixtures("quick_compilation")
+@compiles_again
 def test_it_survives_ties_and_a_failed_generation_and_then_convergence(algorithm, tables):
     domain = domain_of(algorithm)
     if domain.space is BOX:

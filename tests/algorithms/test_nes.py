@@ -283,6 +283,7 @@ def test_rank_one_trains_and_its_best_is_a_real_candidate(key):
     assert (result.population.solutions, result.population.values.shape) == (None, (2, 128))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_population(key, monkeypatch):
     needed = []
     call = executable.Executable.__call__

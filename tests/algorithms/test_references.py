@@ -66,6 +66,7 @@ def test_polynomial_mutation_is_distributed_as_pymoos(rate, key):
 
 
 @pytest.mark.parametrize(("cls", "name"), [(evo.NSGA2, "zdt6"), (evo.NSGA3, "dtlz6")])
+@pytest.mark.slow
 def test_nsga_matches_pymoo_where_the_optimum_is_on_a_bound(cls, name):
     problem = getattr(problems, name[:-1])(6)
     options = {"pop_size": 92, "mutation": PM(prob=1), "eliminate_duplicates": False}

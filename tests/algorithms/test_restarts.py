@@ -2,6 +2,7 @@
 
 import chex
 import numpy as np
+import pytest
 
 import evojax_core as evo
 from evojax_core import problems
@@ -32,6 +33,7 @@ def test_bipop_returns_to_small_populations():
     assert (np.diff(steps) < 0).any()
 
 
+@pytest.mark.slow
 def test_restarts_let_a_local_search_escape_local_optima():
     problem = problems.rastrigin(2)
     local_search = evo.OnePlusOne()

@@ -78,6 +78,7 @@ def test_the_one_fifth_rule_converges_linearly():
         ("lognormal", True, "plus", crossover.GlobalDiscrete()),
     ],
 )
+@pytest.mark.slow
 def test_self_adaptation_follows_the_distance_down(rule, per_variable, survival, recombination):
     adaptive = mutation.SelfAdaptive(rule=rule, per_variable=per_variable)
     algorithm = evo.ES(offspring=60, survival=survival, crossover=recombination, mutation=adaptive)

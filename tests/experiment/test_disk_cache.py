@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import evojax_core as evo
 from evojax_core import _cache
@@ -15,7 +16,12 @@ from evojax_core.experiment.runtime import executable
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("EVOJAX_CORE_CACHE", str(tmp_path))
-    return tmp_path / "executables"
+    # JAX remembers whether its cache is enabled.
+    compilation_cache.reset_cache()
+    jax.config.update("jax_enable_compilation_cache", True)
+    yield tmp_path / "executables"
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
 
 
 def afresh(function):

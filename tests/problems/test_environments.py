@@ -74,6 +74,7 @@ def test_an_episode_ends_at_gymnaxs_time_limit():
 
 
 @jax.numpy_dtype_promotion("standard")
+@pytest.mark.slow
 def test_a_brax_return_is_that_of_the_published_environment(key, monkeypatch):
     envs = needs("brax.envs")
     with warnings.catch_warnings():

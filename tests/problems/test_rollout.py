@@ -193,6 +193,7 @@ def test_a_replay_is_the_episode_that_is_scored(average):
     assert score.descriptor.item() == (states[1:].mean() if average else states[-1])
 
 
+@pytest.mark.slow
 def test_neat_evolves_a_recurrent_policy_with_its_normalisation():
     network = evo.Network(1, 2, recurrent=True, max_hidden=1)
     problem = problems.rollout(reset_with_cue, step_with_delay, 2, network, episodes=8)

@@ -53,6 +53,7 @@ SOLVABLE = {
 
 @pytest.mark.parametrize("algorithm", [evo.GA(), evo.ES()], ids=repr)
 @pytest.mark.parametrize("name", SOLVABLE)
+@pytest.mark.slow
 def test_defaults_solve_a_problem_on_every_space(algorithm, name):
     problem, goal = SOLVABLE[name]
     result = evo.run(algorithm, problem, generations=400)

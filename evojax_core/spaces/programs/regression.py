@@ -65,7 +65,9 @@ class RegressionProgram(Program):
     def random_primitives(self, words: Array) -> Array:
         frequencies = [_FREQUENCIES.get(p.built_in or "", 1) for p in self.language.primitives]
         table = np.repeat(np.arange(len(frequencies), dtype=np.int32), frequencies)
-        return self.language.first_primitive + take(jnp.asarray(table), random.scale_word(words, len(table)))
+        return self.language.first_primitive + take(
+            jnp.asarray(table), random.scale_word(words, len(table))
+        )
 
     def variation_points(self, codes: Array) -> Array:
         """All nodes but the offset and the coefficients, which a fit would only put back."""
