@@ -42,7 +42,9 @@ def _plain(maker: str, **arguments) -> Side:
 
 
 def _evosax(maker: str, name: str = "evosax", **arguments) -> Side:
-    return Side(name, f"with_evosax:{maker}", arguments, environment=_DEVICE_A_CORE)
+    # Its CMA-ES calls LAPACK, which deadlocks on several CPU devices.
+    environment = {} if maker == "cma" else _DEVICE_A_CORE
+    return Side(name, f"with_evosax:{maker}", arguments, environment=environment)
 
 
 def _evox(maker: str, **arguments) -> Side:

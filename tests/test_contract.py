@@ -113,7 +113,7 @@ def algorithm(request):
     return MAKERS.get(request.param, request.param)()
 
 
-# A test that cannot share the executable of `run` below takes several seconds for each algorithm. By
+# A test that cannot share the executable of `run` below takes seconds for each algorithm. By
 # default it leaves these out, to keep the suite short. A new algorithm is not among them.
 ONLY_IF_SLOW = {
     *(
