@@ -18,6 +18,10 @@ def _fastest_peer(row: dict) -> dict:
     return next(side for side in row["sides"] if side["ratio"] == row["speedup"])
 
 
+def _times(ratio: float) -> str:
+    return f"{ratio:.{1 if ratio >= 0.1 else 2}f}×"
+
+
 def _print_table(results: dict[str, dict]) -> None:
     """The figures besides the ratios are those of the first version."""
     names = ["Work (runs × population × size)", "M evals/s", "Fastest peer"]
@@ -26,7 +30,7 @@ def _print_table(results: dict[str, dict]) -> None:
     for name, row in next(iter(results.values())).items():
         ours, peer = row["sides"][0], _fastest_peer(row)
         title = f"{row['title']}, {shape_of(row)}" + ("" if row["in_mean"] else " †")
-        ratios = [f"{r[name]['speedup']:.1f}×" if name in r else "" for r in results.values()]
+        ratios = [_times(r[name]["speedup"]) if name in r else "" for r in results.values()]
         cells = [title, f"{ours['evaluations_per_second'] / 1e6:.3g}", peer["side"], *ratios]
         cells.append(f"{row['floor']}×" if row["floor"] else "")
         cells += [f"{side['quality'][1]:.4g}" for side in (ours, peer)]

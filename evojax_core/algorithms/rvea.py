@@ -55,7 +55,7 @@ class RVEAState(GAState):
 class RVEA(Decomposition[RVEAState]):
     """The reference vector guided evolutionary algorithm, for many objectives on any space.
 
-    Parents mate at random. Parents and offspring then each join the reference vector at the least
+    Members mate in random pairs. Parents and offspring then join the reference vector at the least
     angle θ. Each vector keeps its feasible member of least ‖f‖ (1 + M (t / T)^α θ / γ), for
     objectives f above the ideal point, or else its member of least violation. A vector that nobody
     joins stays empty, so the `front` may be smaller than the population. The state is an
