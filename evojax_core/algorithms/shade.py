@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from evojax_core.algorithms.base import Hypermutating, InitialPopulation, Population
-from evojax_core.algorithms.base.algorithm import Traits, require
+from evojax_core.algorithms.base.algorithm import Traits
+from evojax_core.algorithms.base.refusals import require
 from evojax_core.algorithms.de import bounded_step
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import excess, is_valid

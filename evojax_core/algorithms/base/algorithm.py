@@ -7,7 +7,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from typing_extensions import TypeVar
 
 from evojax_core.algorithms.base.population import Population
-from evojax_core.algorithms.base.refusals import require as require
 from evojax_core.operators.learning import Learner
 from evojax_core.settings import Part
 from evojax_core.spaces import Genomes, Space
