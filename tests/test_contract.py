@@ -387,16 +387,9 @@ def test_the_fused_kernel_agrees_exactly_on_integers(method):
     np.testing.assert_array_equal(ours.history.best, theirs.history.best)
 
 
-def test_its_fused_kernel_compiles_for_an_h100(algorithm):
-    _compile_for_h100(algorithm, "fused")
-
-
+@pytest.mark.parametrize("backend", ["fused", "xla"])
 @compiles_again
-def test_its_xla_loop_compiles_for_an_h100(algorithm):
-    _compile_for_h100(algorithm, "xla")
-
-
-def _compile_for_h100(algorithm, backend):
+def test_its_loop_compiles_for_an_h100(algorithm, backend):
     pytest.importorskip("jax_cuda13_plugin")
     lowered = runpy.run_path(str(ROOT / "benchmarks" / "h100.py"))["lowered"]
     program = lowered(lambda: run(algorithm, runs=64), backend)

@@ -45,8 +45,9 @@ TWINS = {
 
 @pytest.mark.parametrize(
     ("instances", "runs"),
-    [(15, 1), *(pytest.param(*layout, marks=pytest.mark.slow) for layout in [(1, 15), (5, 3)])],
+    [(15, 1), (1, 15), (5, 3)],
 )
+@pytest.mark.slow
 def test_an_algorithm_seldom_differs_from_itself_and_its_ert_is_covered(instances, runs):
     # About half of the runs succeed within this budget.
     budget = {"evaluations": 275, "tolerance": 1e-2, "runs": runs}

@@ -99,6 +99,7 @@ def test_a_schedule_with_a_horizon_is_extended(tmp_path, chunks):
     assert_results_equal(longer, evo.run(algorithm, SPHERE, generations=40))
 
 
+@pytest.mark.slow
 def test_a_growing_population_resumes_at_its_size(tmp_path):
     settings = {"algorithm": evo.CMAES(), "problem": problems.levy5(), "runs": 2}
     partial_result = evo.run(**settings, evaluations=1200, checkpoint=tmp_path)
