@@ -26,6 +26,7 @@ from evojax_core.kernels.records import record
 from evojax_core.kernels.sorting import argbest, best_first, best_in_groups
 from evojax_core.kernels.trees import take
 from evojax_core.kernels.xla.microbatch import map_rows
+from evojax_core.kernels.xla.primitives import materialize
 from evojax_core.operators.crossover import SBX, Crossover
 from evojax_core.settings import Number, choice, count, flag, number, probability
 from evojax_core.spaces import Genomes, Real, Space
@@ -163,7 +164,9 @@ class MOEAD(Decomposition[MOEADState]):
         offered = rescored(pool.costs[size:, None], offered)
         # A member of the first population belongs to its own subproblem alone.
         is_withheld = state.initial_population.is_due & (jnp.arange(neighbours) > 0)
-        offered = jnp.where(is_withheld[None], worst(offered.dtype), offered).reshape(-1)
+        offered = jnp.where(is_withheld[None], worst(offered.dtype), offered)
+        # XLA would compute these again for each of the scatters below.
+        offered = materialize(offered).reshape(-1)
         best = best_in_groups(offered, state.neighbourhoods.reshape(-1), size)
         replaces = (best >= 0) & (take(offered, jnp.maximum(best, 0)) <= held)
         kept = jnp.where(held < worst(held.dtype), jnp.arange(size, dtype=jnp.int32), -1)
