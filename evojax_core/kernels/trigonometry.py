@@ -57,7 +57,7 @@ def _on_cpu(exact: Kernel, quarter_turns: int, angles: Array) -> Array:
     if angles.dtype not in _TERMS or len(angles) < _MIN_SIZE:
         return in_tiles(exact, angles)
     values = in_tiles(functools.partial(_by_series, quarter_turns=quarter_turns), angles)
-    # Small angles keep their values either way, so that no run's bits depend on another's.
+    # Only the NaNs are replaced, so that one run's large angle changes no other run's bits.
     return cond_any(
         jnp.isnan(values.sum()),
         lambda values: jnp.where(jnp.isnan(values), exact(angles), values),
