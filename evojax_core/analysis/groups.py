@@ -3,7 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evojax_core.engine.foreign import bbob_group
+# BBOB's function groups, by the number of the last function in each.
+_BBOB_GROUPS = {
+    5: "separable",
+    9: "moderate",
+    14: "ill-conditioned",
+    19: "multimodal",
+    24: "weakly structured",
+}
+
+
+def bbob_group(function: int) -> str:
+    """The name of the group of a BBOB function, from 1 to 24."""
+    return next(name for last, name in _BBOB_GROUPS.items() if function <= last)
 
 
 def function_group(labels: Mapping[str, Any]) -> str | None:

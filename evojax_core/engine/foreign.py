@@ -4,21 +4,13 @@ Neither package is imported here: an object is recognised by the module of its c
 """
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from evojax_core.engine.scores import Score
 from evojax_core.spaces import Bits, Integer, Mixed, Real, Space
-
-# BBOB's function groups, by the number of the last function in each.
-_BBOB_GROUPS = {
-    5: "separable",
-    9: "moderate",
-    14: "ill-conditioned",
-    19: "multimodal",
-    24: "weakly structured",
-}
 
 
 class ForeignProblem(Protocol):
@@ -27,9 +19,10 @@ class ForeignProblem(Protocol):
     def __call__(self, x: Any, /) -> Any: ...
 
 
-class Facts(NamedTuple):
-    """What such a problem says about itself, as arguments of `Problem`."""
+class Arguments(NamedTuple):
+    """Such a problem, as arguments of `Problem`."""
 
+    fn: Callable[[Any], object]
     space: Space
     name: str
     maximize: bool | list[bool]
@@ -37,26 +30,21 @@ class Facts(NamedTuple):
     labels: dict[str, str | int | float]
 
 
-def bbob_group(function: int) -> str:
-    """The name of the group of a BBOB function, from 1 to 24."""
-    return next(name for last, name in _BBOB_GROUPS.items() if function <= last)
-
-
 def package_of(value: object) -> str | None:
-    """ "ioh" or "cocoex" if `value` is an object of that package, and else None."""
+    """The package, "ioh" or "cocoex", that `value` is an object of, or else None."""
     packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
     return next(iter(packages & {"ioh", "cocoex"}), None)
 
 
-def facts_of(problem: Any) -> Facts | None:
+def arguments_of(problem: Any) -> Arguments | None:
     package = package_of(problem)
     if package is None or not callable(problem):
         return None
-    return _ioh_facts(problem) if package == "ioh" else _coco_facts(problem)
+    return _ioh_arguments(problem) if package == "ioh" else _coco_arguments(problem)
 
 
 class CocoFunction:
-    """A `cocoex` problem with its constraints, on the space that `facts_of` gives it."""
+    """A `cocoex` problem with its constraints, on the space that `arguments_of` gives it."""
 
     def __init__(self, problem: Any) -> None:
         self.problem = problem
@@ -68,7 +56,7 @@ class CocoFunction:
         return Score(value, self.problem.constraint(x)) if has_constraints else value
 
 
-def _ioh_facts(problem: Any) -> Facts:
+def _ioh_arguments(problem: Any) -> Arguments:
     meta = problem.meta_data
     low = np.asarray(problem.bounds.lb)
     high = np.asarray(problem.bounds.ub)
@@ -77,7 +65,8 @@ def _ioh_facts(problem: Any) -> Facts:
         space = Bits(len(low)) if (low == 0).all() and (high == 1).all() else Integer(low, high)
     family = f"{meta.name}({meta.n_variables})"
     optimum = problem.optimum.y
-    return Facts(
+    return Arguments(
+        problem,
         space,
         name=f"{meta.name}({meta.n_variables}, instance={meta.instance})",
         maximize=meta.optimization_type.name == "MAX",
@@ -86,7 +75,7 @@ def _ioh_facts(problem: Any) -> Facts:
     )
 
 
-def _coco_facts(problem: Any) -> Facts:
+def _coco_arguments(problem: Any) -> Arguments:
     low = problem.lower_bounds
     high = problem.upper_bounds
     count = problem.number_of_integer_variables
@@ -96,4 +85,5 @@ def _coco_facts(problem: Any) -> Facts:
         space = Mixed(integers=integers, reals=Real(low[count:], high[count:]))
     family = re.sub(r"_i[0-9]+", "", problem.id)
     labels = {"family": family, "dimension": problem.dimension, "instance": problem.id_instance}
-    return Facts(space, problem.id, [False] * problem.number_of_objectives, None, labels)
+    maximize = [False] * problem.number_of_objectives
+    return Arguments(CocoFunction(problem), space, problem.id, maximize, None, labels)

@@ -4,24 +4,23 @@ import contextlib
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from evojax_core._compat import Tracer, broadcasting, fresh_traces
+from evojax_core._compat import Tracer
 from evojax_core.algorithms.asynchronous import check_asynchronous
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.base.population import Population
 from evojax_core.algorithms.base.refusals import NeedsVector
 from evojax_core.engine.batches import Batches
-from evojax_core.engine.foreign import CocoFunction, ForeignProblem, facts_of, package_of
+from evojax_core.engine.direct_call import output_of
+from evojax_core.engine.foreign import ForeignProblem, arguments_of, package_of
 from evojax_core.engine.scores import (
-    Score,
     checked_batch,
     evaluation_of,
     parts_of,
@@ -29,14 +28,12 @@ from evojax_core.engine.scores import (
     values_of,
 )
 from evojax_core.engine.tracing import objective as tracing
-from evojax_core.engine.tracing.recent import RecentTraces
 from evojax_core.engine.validation import DEFAULT_INTERVAL, is_maximized
-from evojax_core.kernels.precision import magnitude, needs_64_bits
 from evojax_core.kernels.records import Module
 from evojax_core.settings import Bundle, check_integer
 from evojax_core.settings.base import describe
 from evojax_core.settings.bundle import LiveBundle, Untraced
-from evojax_core.spaces import Mixed, Space, Weights
+from evojax_core.spaces import Space
 from evojax_core.spaces.joined import Joined
 
 # The tolerance on equality constraints in the CEC 2006 benchmark.
@@ -169,15 +166,15 @@ class Problem(Module):
         name: str | None = None,
         labels: Mapping[str, str | int | float] | None = None,
     ) -> None:
-        if (facts := facts_of(fn)) is not None:
-            fn = CocoFunction(fn) if package_of(fn) == "cocoex" else fn
+        if (given := arguments_of(fn)) is not None:
+            fn = given.fn
             host = True
-            space = facts.space if space is None else space
-            maximize = maximize or facts.maximize
-            optimum = facts.optimum if optimum is None else optimum
-            version = facts.name if version is None else version
-            name = facts.name if name is None else name
-            labels = facts.labels | dict(labels or {})
+            space = given.space if space is None else space
+            maximize = maximize or given.maximize
+            optimum = given.optimum if optimum is None else optimum
+            version = given.name if version is None else version
+            name = given.name if name is None else name
+            labels = given.labels | dict(labels or {})
         if not callable(fn) or not isinstance(space, Space):
             raise TypeError(
                 "Problem takes a function and then a space, as in "
@@ -351,7 +348,6 @@ class Problem(Module):
             return self.bound(solution, key, generation, call)()
         if self.noise == "independent" and key is not None:
             key = key[None]
-        solution = _as_arrays(self.space, solution) if self.host else solution
         batch = jax.tree.map(lambda leaf: leaf[None] if eqx.is_array(leaf) else leaf, solution)
         output = self.bound(batch, key, generation, call)()
         if self.host:
@@ -383,7 +379,7 @@ class Problem(Module):
             Its value as a NumPy scalar, or an array of shape `(objectives,)`. Inside a JAX
             transformation it is a traced array.
         """
-        with self._on(batch)._output(solution, key, generation) as output:
+        with output_of(self._on(batch), solution, key, generation) as output:
             value = values_of(output, self.name, host=self.host).squeeze()
         if isinstance(value, Tracer):
             return value if self.offset is None else value + self.offset
@@ -399,7 +395,7 @@ class Problem(Module):
         batch: PyTree = None,
     ) -> float:
         """A solution's total constraint violation: 0 if feasible. Arguments as in `evaluate`."""
-        with self._on(batch)._output(solution, key, generation) as output:
+        with output_of(self._on(batch), solution, key, generation) as output:
             details = self.evaluation(output).details
         return 0.0 if details is None or details.violation is None else float(details.violation)
 
@@ -412,47 +408,9 @@ class Problem(Module):
         batch = self.batches.first if batch is None else self.batches.prepared(batch)
         return self.without_loader().replace(_call=LiveBundle((self.fn, (*self.args, batch))))
 
-    @contextlib.contextmanager
-    def _output(self, solution: PyTree, key: Array | None, generation: int) -> Iterator[object]:
-        """Yields `fn`'s output on one solution, with the problem's precision still in force."""
-        key = jax.random.key(0) if self.noise and key is None else key
-        if self.host:
-            yield self.output_on(jax.tree.map(_to_float64, solution), key, generation)
-            return
-        with broadcasting():
-            classes = tuple(map(_precision_class, self.call.arrays))
-            is_widened, x64, compiled = _compiled_calls.get(self, self._compile, extra=classes)
-            space = self.space.widened() if is_widened else self.space
-            problem = self.replace(x64=x64, space=space)
-            with problem.precision():
-                argument = space.read(solution)
-                if self.encoded:
-                    argument = space.encode(argument)
-                yield compiled(problem, Bundle.of(argument), key, np.int32(generation))
-
-    def _compile(self) -> tuple[bool, bool, Callable[..., PyTree]]:
-        """Whether the space must be widened, the value of `x64`, and a newly jitted call."""
-
-        def call_once(problem: Problem, argument: Bundle, key: Array, generation: int) -> Score:
-            output = problem.output_on(argument.open(), key, generation)
-            return parts_of(output, self.name, host=False)
-
-        try:
-            resolved = self.with_precision()
-            with resolved.precision():
-                tracing.trace(resolved, {})
-        except tracing.UntraceableError:
-            # A function that needs concrete values can still run eagerly.
-            return False, bool(self.x64), lambda *inputs: call_once(*jax.tree.map(_to_jax, inputs))
-        is_widened = resolved.space is not self.space
-        return is_widened, bool(resolved.x64), jax.jit(fresh_traces()(call_once))
-
     def __repr__(self) -> str:
         direction = f", maximize={self.maximize}" if self.maximize else ""
         return f"Problem({self.name}, {self.space}{direction})"
-
-
-_compiled_calls: RecentTraces[tuple[bool, bool, Callable[..., PyTree]]] = RecentTraces()
 
 
 def as_problem(value: Problem | ForeignProblem) -> Problem:
@@ -505,26 +463,3 @@ def _checked_catch(catch: Any) -> tuple[type[Exception], ...]:
             f"catch=Exception, not {catch!r}."
         )
     return kinds
-
-
-def _as_arrays(space: Space, solution: PyTree) -> PyTree:
-    """A solution as a user wrote it, with arrays for its lists and Python values. A model stays."""
-    if isinstance(space, Mixed):
-        return {name: _as_arrays(part, solution[name]) for name, part in space.parts.items()}
-    is_plain = np.isscalar(solution) or type(solution) in (list, tuple)
-    return np.array(solution) if is_plain and not isinstance(space, Weights) else solution
-
-
-def _precision_class(data: ArrayLike) -> tuple[bool, int]:
-    """A cache key that changes whenever new `args` could change the choice of `x64`."""
-    return needs_64_bits(data), int(magnitude(data)).bit_length()
-
-
-def _to_float64(leaf: PyTree) -> object:
-    """Cast float32 to float64, or NumPy would do a host function's arithmetic in float32."""
-    is_float32 = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float32
-    return leaf.astype(np.float64) if is_float32 else leaf
-
-
-def _to_jax(leaf: object) -> object:
-    return jnp.asarray(leaf) if eqx.is_array(leaf) or isinstance(leaf, float) else leaf

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, DTypeLike
 
-from evojax_core.engine.foreign import bbob_group
+from evojax_core.analysis.groups import bbob_group
 from evojax_core.engine.problem import Problem
 from evojax_core.problems.bbob import large_scale
 from evojax_core.problems.bbob.instances import error_function, optimal_value
