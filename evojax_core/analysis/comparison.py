@@ -33,7 +33,8 @@ def on_each_problem(rankings: list[Ranking], alpha: float) -> pd.DataFrame:
     """A Mann-Whitney test of each pair of algorithms on each family, with Holm's correction."""
     tests = _pairwise_tests(rankings)
     pairs = {"first": tests.algorithms[tests.first], "second": tests.algorithms[tests.second]}
-    table = _corrected(pd.DataFrame(pairs).assign(superiority=0.5 + tests.effect, p=tests.p), alpha)
+    table = pd.DataFrame(pairs).assign(superiority=0.5 + tests.effect, p=tests.p)
+    table = _corrected(table, tests.effect > 0, alpha)
     families = np.array([ranking.first_cell.family for ranking in rankings], object)
     table.insert(0, "problem", families[tests.family])
     budgets = np.array([ranking.budget for ranking in rankings], float)
@@ -50,10 +51,13 @@ def across_problems(rankings: list[Ranking], alpha: float) -> pd.DataFrame:
     """
     tests = _pairwise_tests(rankings)
     rows = [
-        (*tests.algorithms[list(pair)], 0.5 + effects.values.mean(), wilcoxon(effects.values))
+        (*tests.algorithms[list(pair)], 0.5 + effects.values.mean(), *wilcoxon(effects.values))
         for pair, effects in pd.Series(tests.effect).groupby([tests.first, tests.second])
     ]
-    return _corrected(pd.DataFrame(rows, columns=["first", "second", "superiority", "p"]), alpha)
+    table = pd.DataFrame(rows, columns=["first", "second", "superiority", "p", "favours_first"])
+    # The ranks decide, since a few large effects can pull the mean to the other side.
+    favours_first = table.pop("favours_first").to_numpy(bool)
+    return _corrected(table, favours_first, alpha)
 
 
 def ranks(rankings: list[Ranking], by: By, alpha: float) -> pd.DataFrame:
@@ -112,7 +116,7 @@ def _pairwise_tests(rankings: list[Ranking]) -> _Tests:
     return _Tests(np.array(names, object), *map(np.concatenate, zip(*columns, strict=True)))
 
 
-def _corrected(tests: pd.DataFrame, alpha: float) -> pd.DataFrame:
+def _corrected(tests: pd.DataFrame, favours_first: np.ndarray, alpha: float) -> pd.DataFrame:
     p_values = holm(tests["p"].to_numpy(float))
-    better = tests["first"].where(tests["superiority"] > 0.5, tests["second"])
+    better = tests["first"].where(favours_first, tests["second"])
     return tests.assign(p_holm=p_values, better=better.where(is_significant(p_values, alpha)))

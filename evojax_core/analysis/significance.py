@@ -109,8 +109,8 @@ def normal_p(effect: np.ndarray, variance: np.ndarray, step: np.ndarray) -> np.n
     return 2 * special.ndtr(-distance / np.sqrt(np.where(distance > 0, variance, 1)))
 
 
-def wilcoxon(differences: np.ndarray) -> float:
-    """The p-value of the signed-rank test. Zeros are dropped."""
+def wilcoxon(differences: np.ndarray) -> tuple[float, bool]:
+    """The signed-rank test's p-value, and whether it favours the positive. Zeros are dropped."""
     differences = differences[differences != 0]
     count = len(differences)
     _, groups, sizes = np.unique(np.abs(differences), return_inverse=True, return_counts=True)
@@ -120,9 +120,11 @@ def wilcoxon(differences: np.ndarray) -> float:
     smaller = min(positive, total - positive)
     if count <= (_MAX_EXACT_DIFFERENCES if len(sizes) == count else _MAX_EXACT_TIED_DIFFERENCES):
         distribution = _signed_rank_distribution(tuple(sorted(doubled_ranks.tolist())))
-        return min(2 * float(distribution[smaller]), 1.0)
-    deviation = np.sqrt(np.square(doubled_ranks, dtype=float).sum() / 4)
-    return float(2 * special.ndtr((smaller - total / 2) / deviation))
+        tail = distribution[smaller]
+    else:
+        deviation = np.sqrt(np.square(doubled_ranks, dtype=float).sum() / 4)
+        tail = special.ndtr((smaller - total / 2) / deviation)
+    return min(2 * float(tail), 1.0), positive > smaller
 
 
 @functools.lru_cache(maxsize=256)
