@@ -94,8 +94,7 @@ def summary(cells: list[Trials], error: Errors, confidence: float) -> pd.DataFra
     rows = []
     for family, algorithms in trials.by_family(cells).items():
         for algorithm, members in algorithms.items():
-            budget = trials.known_budget(members)
-            budget = budget if budget == np.inf or members[0].has_records else np.inf
+            budget = trials.known_budget(members) if members[0].has_records else np.inf
             lower, median, upper = score_quartiles(members, budget)
             scores = {"runs": sum(len(c.runs) for c in members), "measure": members[0].measure}
             scores |= {"median": median, "lower_quartile": lower, "upper_quartile": upper}

@@ -85,9 +85,9 @@ class Palette:
 
     def legend(self, width: int) -> list[Line2D]:
         lines = [Line2D([], [], label=escaped(n, width), **s) for n, s in self.styles.items()]
-        return lines + [Line2D([], [], color=_GREY, label=f"{self.others:,} others")] * bool(
-            self.others
-        )
+        if self.others:
+            lines.append(Line2D([], [], color=_GREY, label=f"{self.others:,} others"))
+        return lines
 
 
 def panels(

@@ -12,6 +12,7 @@ from evojax_core.analysis import ranking
 from evojax_core.analysis.ranking import Ranking
 from evojax_core.analysis.runtimes import score_quartiles
 from evojax_core.analysis.significance import holm
+from evojax_core.analysis.trials import Trials
 from evojax_core.settings.base import brief
 from evojax_core.settings.grouping import grouped
 
@@ -39,15 +40,15 @@ class Tuned(NamedTuple):
 def settings_table(rankings: list[Ranking]) -> pd.DataFrame:
     """One row per algorithm, best first, with its mean rank and its swept settings."""
     ranks = ranking.mean_ranks(rankings).sort_values(kind="stable")
-    settings = {name: cells[0].settings for r in rankings for name, cells in r.cells.items()}
+    cells = _first_cells(rankings)
     table = pd.DataFrame({"algorithm": ranks.index, "mean_rank": ranks.to_numpy()})
-    columns = pd.DataFrame([settings[name] for name in ranks.index])
+    columns = pd.DataFrame([cells[name].settings for name in ranks.index])
     return table.join(columns.rename(columns={name: f"{name}_" for name in table}))
 
 
 def tuned_classes(rankings: list[Ranking]) -> list[Tuned]:
     ranks = ranking.mean_ranks(rankings).dropna()
-    cells = {name: members[0] for r in rankings for name, members in r.cells.items()}
+    cells = _first_cells(rankings)
     classes = []
     for kind, names in grouped(ranks.index, lambda name: cells[name].kind).items():
         values: dict[str, dict[str, object]] = {}
@@ -62,6 +63,11 @@ def tuned_classes(rankings: list[Ranking]) -> list[Tuned]:
         if settings:
             classes.append(Tuned(kind, settings, ranks[names]))
     return classes
+
+
+def _first_cells(rankings: list[Ranking]) -> dict[str, Trials]:
+    """A cell of each algorithm, which has its class and its settings."""
+    return {name: cells[0] for each in rankings for name, cells in each.cells.items()}
 
 
 def is_numeric(values: pd.Series) -> bool:
@@ -137,7 +143,8 @@ def _anova(ranks: pd.Series, factors: list[pd.Series], others: list[pd.Series]) 
     # Other settings are allowed for only if that leaves enough algorithms to estimate the noise,
     # and if the factors do not merely repeat them.
     shared = [other[table.index] for other in others if table.index.isin(other.index).all()]
-    shared *= sum(other.nunique() - 1 for other in shared) + groups.ngroups < 0.75 * len(scores)
+    if sum(other.nunique() - 1 for other in shared) + groups.ngroups >= 0.75 * len(scores):
+        shared = []
     for terms in (base + shared, base):
         before, degrees_before = _residuals(scores, terms)
         after, degrees_after = _residuals(scores, [*terms, groups.ngroup()])
@@ -155,7 +162,7 @@ def _anova(ranks: pd.Series, factors: list[pd.Series], others: list[pd.Series]) 
 
 
 def _residuals(scores: pd.Series, factors: list[pd.Series]) -> tuple[float, int]:
-    """The sum of squares that an additive model of these factors leaves, and its freedom."""
+    """The residual sum of squares and degrees of freedom of an additive model of the factors."""
     codes = [pd.factorize(factor)[0] for factor in factors]
     design = np.hstack([code[:, None] == np.arange(code.max() + 1) for code in codes]).astype(float)
     coefficients, _, rank, _ = np.linalg.lstsq(design, scores.to_numpy())
@@ -166,10 +173,9 @@ def _residuals(scores: pd.Series, factors: list[pd.Series]) -> tuple[float, int]
 
 def by_settings(rankings: list[Ranking], names: list[str]) -> tuple[pd.DataFrame, str]:
     """A table of a score by one or two settings that all algorithms have, and what the score is."""
-    settings = {name: cells[0].settings for r in rankings for name, cells in r.cells.items()}
-    if not settings:
+    if not (cells := _first_cells(rankings)):
         raise ValueError("No run has begun, so there is nothing to plot.")
-    values = pd.DataFrame(settings.values(), list(settings), dtype=object)
+    values = pd.DataFrame([cell.settings for cell in cells.values()], list(cells), dtype=object)
     factors = [levels(values[name]) for name in names]
     # A mean of medians over many algorithms would show only the worst of them.
     has_ranges = any(values[n].nunique() > f.nunique() for n, f in zip(names, factors, strict=True))
