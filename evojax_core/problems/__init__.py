@@ -14,9 +14,10 @@ from evojax_core.problems.continuous import (
     sphere,
 )
 from evojax_core.problems.engineering import engineering
+from evojax_core.problems.neural.architectures import architecture_search
 from evojax_core.problems.neural.control import rollout
 from evojax_core.problems.neural.environments import brax, gymnasium, gymnax
-from evojax_core.problems.neural.selection import architecture_search, feature_selection
+from evojax_core.problems.neural.features import feature_selection
 from evojax_core.problems.neural.supervised import supervised
 from evojax_core.problems.objectives import arm, dtlz, zdt
 from evojax_core.problems.pbo import pbo

@@ -13,7 +13,7 @@ from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.solution_sets import Front
-from evojax_core.problems.neural.data import checked_numbers
+from evojax_core.settings.arrays import checked_numbers
 from evojax_core.spaces import Program
 from evojax_core.spaces.programs import Formula
 from evojax_core.spaces.programs.language import DEFAULT_PRIMITIVES, variable_name

@@ -1,7 +1,7 @@
 """Examples with their targets: checked, split and scored."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,15 @@ from numpy.typing import ArrayLike
 from evojax_core.kernels.precision import needs_64_bits
 from evojax_core.kernels.trees import take
 from evojax_core.settings import Number
-from evojax_core.spaces.programs.formula import as_numbers
+from evojax_core.settings.arrays import checked_numbers
 
 # A fraction of the examples, or further (inputs, targets).
 HeldOut = float | tuple[ArrayLike, ArrayLike] | None
 
 # Up to this many classes, the cross-entropy is unrolled over them.
 _MAX_UNROLLED_CLASSES = 16
+_MAX_CLASSES = 10_000
+_VALIDATION_FRACTION = 0.3
 
 
 class Examples(NamedTuple):
@@ -95,24 +97,38 @@ class Examples(NamedTuple):
         return Examples(self.inputs[rows], self.targets[rows])
 
 
-def checked_numbers(inputs: object, targets: object) -> tuple[np.ndarray, np.ndarray]:
-    """Both as arrays of finite numbers, with one row per example."""
-    arrays = []
-    for name, values in (("inputs", inputs), ("targets", targets)):
-        array = as_numbers(values, name)
-        if not array.ndim or not array.size:
-            raise ValueError(f"{name} must have a row for each example, not shape {array.shape}.")
-        if not np.isfinite(array).all():
-            row = np.argwhere(~np.isfinite(array))[0, 0]
-            raise ValueError(
-                f"Row {row} of {name} has a missing or infinite value. Fill it in or drop it."
-            )
-        arrays.append(array)
-    if len(arrays[0]) != len(arrays[1]):
+def standardised_splits(
+    inputs: ArrayLike, targets: ArrayLike, held_out: HeldOut
+) -> tuple[Examples, Examples, Any, float]:
+    """The training, validation and held-out examples in float32, and a scale.
+
+    All are standardised by the training examples. The held-out ones may be None. The scale takes a
+    mean squared error back to the targets' own units, and is 1 for classes.
+    """
+    examples, test_set = Examples.of(inputs, targets).split(held_out)
+    if examples.has_classes and examples.outputs > _MAX_CLASSES:
         raise ValueError(
-            f"There are {len(arrays[0])} rows of inputs, but {len(arrays[1])} targets."
+            f"Integer targets are classes, at most {_MAX_CLASSES:,}, but these reach "
+            f"{examples.outputs - 1:,}. For a regression, pass floats."
         )
-    return arrays[0], arrays[1]
+    training, validation = examples.split(_VALIDATION_FRACTION)
+    assert validation is not None
+    mean = training.inputs.mean(axis=0, dtype=float)
+    deviation = training.inputs.std(axis=0, dtype=float)
+    # A constant column's deviation is only the rounding error of its mean.
+    deviation = np.where(training.inputs.min(axis=0) < training.inputs.max(axis=0), deviation, 1)
+    centre = training.targets.mean(axis=0, dtype=float)
+    variance = float(training.targets.var(axis=0, dtype=float).mean())
+    scale = variance if variance and not examples.has_classes else 1.0
+
+    def standardise(part: Examples) -> Examples:
+        inputs = np.float32((part.inputs - mean) / deviation).reshape(len(part.inputs), -1)
+        if examples.has_classes:
+            return Examples(inputs, part.targets.astype(np.int32))
+        return Examples(inputs, np.float32((part.targets - centre) / scale**0.5))
+
+    test = None if test_set is None else standardise(test_set)
+    return standardise(training), standardise(validation), test, scale
 
 
 def _narrowed(array: np.ndarray) -> np.ndarray:

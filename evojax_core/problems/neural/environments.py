@@ -14,7 +14,6 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from evojax_core._compat import keeps_traces
 from evojax_core.problems.neural.control import ControlProblem, checked_lengths, prepared, rollout
 from evojax_core.problems.neural.episodes import Descriptor, Rewards, Scoring
-from evojax_core.problems.neural.models import Frozen
 from evojax_core.problems.neural.modes import Apply
 from evojax_core.problems.neural.policy import initial_policy
 from evojax_core.problems.neural.simulation import Reset, Step
@@ -22,6 +21,7 @@ from evojax_core.problems.neural.vector_simulation import EnvironmentPool, Vecto
 from evojax_core.settings import check_integer
 from evojax_core.settings.extras import extra
 from evojax_core.spaces import Real
+from evojax_core.spaces.parameters import Frozen
 
 _DEFAULT_STEPS = 1000
 

@@ -1,7 +1,7 @@
 """What problems on models share, and a small network as the default policy."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -11,9 +11,7 @@ from jaxtyping import Array, PyTree
 
 from evojax_core.problems.neural.modes import Apply
 from evojax_core.settings import Number
-
-# The `frozen` argument of `Weights`.
-Frozen = str | Sequence[str] | Callable[[str, Array], bool]
+from evojax_core.spaces.parameters import Frozen as Frozen
 
 
 class Network(eqx.Module):

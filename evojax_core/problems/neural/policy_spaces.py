@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from evojax_core.kernels.digests import digest
-from evojax_core.problems.neural.models import Frozen, broadcast_context
+from evojax_core.problems.neural.models import broadcast_context
 from evojax_core.problems.neural.policy import Policy, Statistics
 from evojax_core.spaces import Network, Space, Weights
 from evojax_core.spaces.networks.genes import NetworkGenes
-from evojax_core.spaces.parameters import named_leaves
+from evojax_core.spaces.parameters import Frozen, named_leaves
 
 
 class _Normalising(Space):

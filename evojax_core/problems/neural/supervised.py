@@ -17,7 +17,7 @@ from evojax_core.engine.validation import is_maximized
 from evojax_core.kernels import random
 from evojax_core.kernels.trees import take
 from evojax_core.problems.neural.data import Examples, HeldOut, default_loss, default_measure
-from evojax_core.problems.neural.models import Frozen, output_shapes
+from evojax_core.problems.neural.models import output_shapes
 from evojax_core.problems.neural.modes import (
     Apply,
     Forward,
@@ -27,6 +27,7 @@ from evojax_core.problems.neural.modes import (
 from evojax_core.problems.neural.tracking import TrackedWeights
 from evojax_core.settings import Bundle, check_integer
 from evojax_core.spaces import Weights
+from evojax_core.spaces.parameters import Frozen
 
 Loss = Callable[[Array, Array], Array]
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from evojax_core.problems.neural.models import Frozen, broadcast_context
+from evojax_core.problems.neural.models import broadcast_context
 from evojax_core.settings import Number
 from evojax_core.spaces import Weights
+from evojax_core.spaces.parameters import Frozen
 
 
 class RunningStatistics(NamedTuple):

@@ -1,6 +1,5 @@
 """One program: it can be called, and prints as a formula."""
 
-import sys
 from typing import Any
 
 import equinox as eqx
@@ -13,6 +12,7 @@ from evojax_core.kernels.digests import digest
 from evojax_core.kernels.records import Module
 from evojax_core.kernels.xla import jaxprs
 from evojax_core.settings import check_integer
+from evojax_core.settings.arrays import as_numbers
 from evojax_core.spaces.programs.interpreter import interpret
 from evojax_core.spaces.programs.language import Language, Primitive, variable_name
 from evojax_core.spaces.programs.opcodes import PADDING
@@ -102,28 +102,6 @@ class Formula(Module):
         return str(self.as_plain())
 
     __str__ = __repr__
-
-
-def as_numbers(data: object, name: str) -> np.ndarray:
-    """An array, a list or a DataFrame as an array of real numbers, with NaN for missing values."""
-    if isinstance(data, np.ma.MaskedArray) and data.mask.any():
-        data = np.where(data.mask, np.nan, data.data.astype(object))
-    array = np.asarray(data)
-    if array.dtype.kind in "biuf":
-        return array
-    if array.dtype.kind == "O" and (pandas := sys.modules.get("pandas")) is not None:
-        array = np.where(pandas.isna(array), np.nan, array)
-    try:
-        # NumPy would count dates in a unit of its own choice, and a missing one as -9.2e18.
-        if array.dtype.kind in "Mmc":
-            raise TypeError(f"found {array.dtype}")
-        return array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} must hold only real numbers: {error}. To number the classes of a column, use "
-            "np.unique(column, return_inverse=True)[1]. For dates, use "
-            "(column - column.min()) / np.timedelta64(1, 'D')."
-        ) from None
 
 
 class _TracedPrimitive:
