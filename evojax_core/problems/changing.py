@@ -22,7 +22,7 @@ _MAX_PEAK_COORDINATES = 50_000
 _MAX_PERIOD = 2**31 - 1
 # The settings of a problem that still hold once its landscape moves.
 _INHERITED_SETTINGS = (
-    *("maximize", "args", "noise", "reevaluate", "optimum", "front", "reference", "slack"),
+    *("maximize", "args", "batches", "reevaluate", "optimum", "front", "reference", "slack"),
     *("offset", "x64"),
 )
 
@@ -39,7 +39,8 @@ def drifting(problem: Problem, *, speed: float = 0.001, reach: float = 0.2) -> P
         reach: The amplitude, as a fraction of each variable's range.
 
     Returns:
-        A timed problem with the same space and optimal value.
+        A timed problem with the same space and optimal value. A `validation` or `held_out`
+        function is left out, since it would score the landscape that does not move.
 
     Example:
         problem = evo.problems.drifting(evo.problems.sphere(5), speed=0.01)
@@ -72,7 +73,8 @@ def shifting(problem: Problem, *, period: int = 100, severity: float = 0.2) -> P
             that each bit is inverted.
 
     Returns:
-        A timed problem with the same space and optimal value.
+        A timed problem with the same space and optimal value. A `validation` or `held_out`
+        function is left out, since it would score the landscape that does not move.
 
     Example:
         problem = evo.problems.shifting(evo.problems.onemax(50), period=20)
@@ -80,6 +82,8 @@ def shifting(problem: Problem, *, period: int = 100, severity: float = 0.2) -> P
     """
     space = _checked_space(problem, "shifting", (Real, Bits))
     period = check_integer(period, "period", 1, _MAX_PERIOD)
+    if not 0 <= severity < np.inf:
+        raise ValueError(f"shifting needs a severity of 0 or more, not {severity}.")
 
     def transform(x: Array, generation: Array) -> Array:
         epoch = (generation - 1) // period
@@ -189,7 +193,8 @@ def _dynamic(problem: Problem, transform: Callable[[Array, Array], Array], title
         function,
         problem.space,
         timed=True,
-        # A held-out function gets no generation, so only a count of draws carries over.
+        noise=problem.noise if problem.takes_key else None,
+        # Held-out and validation functions get no generation, so only a count of draws is kept.
         held_out=problem.held_out_draws or None if problem.held_out is None else None,
         name=f"{title} {problem.name}",
         labels=labels,

@@ -61,3 +61,13 @@ def test_a_dynamic_problem_keeps_its_base_problems_options():
         assert min(moving.evaluate(np.zeros(8), generation=g) for g in range(1, 15)) == 0
     fronts = problems.zdt(1)
     np.testing.assert_array_equal(problems.drifting(fronts).front, fronts.front)
+
+
+def test_a_dynamic_problem_keeps_its_batches():
+    def distance(x, centre):
+        return ((x - centre) ** 2).sum()
+
+    static = evo.Problem(distance, SPHERE.space, batches=[np.ones(4), np.zeros(4)])
+    moving = problems.drifting(static, speed=0)
+    result = evo.run(evo.RandomSearch(), moving, generations=2)
+    assert result.best.value == evo.run(evo.RandomSearch(), static, generations=2).best.value
