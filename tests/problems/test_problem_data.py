@@ -68,3 +68,17 @@ def test_an_absurd_size_is_refused_before_anything_is_allocated(name):
         assert tracemalloc.get_traced_memory()[1] < 5e7
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("training", "other"), [(float, int), (int, float)])
+def test_held_out_targets_of_the_other_kind_are_refused(training, other):
+    targets = np.arange(10) % 2
+    data = ROWS, targets.astype(training)
+    pair = ROWS, targets.astype(other)
+    options = {"apply": lambda weights, x: x @ weights}
+    for name in ("held_out", "validation"):
+        with pytest.raises(ValueError, match="as integers in both"):
+            problems.supervised(np.ones(2), *data, **options, **{name: pair})
+    with pytest.raises(ValueError, match="as integers in both"):
+        problems.feature_selection(*data, held_out=pair)
+    problems.supervised(np.ones(2), *data, **options, held_out=pair, measure=lambda a, b: a @ b)

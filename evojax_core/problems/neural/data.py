@@ -73,14 +73,25 @@ class Examples(NamedTuple):
         """How many numbers a model must give for each example, or each position of one."""
         return int(self.targets.max()) + 1 if self.has_classes else self.targets[0].size
 
-    def split(self, held_out: HeldOut) -> tuple["Examples", "Examples | None"]:
-        """The examples to use, and those to hold out: a fraction of these, or a pair of arrays."""
+    def split(
+        self, held_out: HeldOut, *, any_targets: bool = False
+    ) -> tuple["Examples", "Examples | None"]:
+        """The examples to use, and those to hold out: a fraction of these, or a pair of arrays.
+
+        Unless `any_targets`, the pair's must be of the same kind, which sets the default measure.
+        """
         if isinstance(held_out, tuple | list):
             other = Examples.of(*held_out, sequences=self.targets.ndim > 1)
             if other.inputs.shape[1:] != self.inputs.shape[1:]:
                 raise ValueError(
                     f"An input has shape {self.inputs.shape[1:]}, but a held-out one has "
                     f"{other.inputs.shape[1:]}."
+                )
+            if other.has_classes != self.has_classes and not any_targets:
+                kind = "integer classes" if self.has_classes else "floats"
+                raise ValueError(
+                    f"The targets are {kind}, but those for validation or held_out are not. Give "
+                    "classes as integers in both, or values to regress on as floats in both."
                 )
             return self, other
         if not held_out:

@@ -99,8 +99,9 @@ def supervised(
         raise TypeError("supervised needs inputs and targets, or batches= of such pairs.")
     else:
         examples = Examples.of(inputs, targets, sequences=True)
-    examples, test_set = examples.split(held_out)
-    examples, validation_set = examples.split(validation)
+    has_own_measure = (measure or loss) is not None
+    examples, test_set = examples.split(held_out, any_targets=has_own_measure)
+    examples, validation_set = examples.split(validation, any_targets=has_own_measure)
     examples = examples.narrowed()
     test_set = test_set and test_set.narrowed()
     validation_set = validation_set and validation_set.narrowed()
