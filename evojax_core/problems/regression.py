@@ -94,7 +94,8 @@ def size_front(result: Result, *, run: int = 0) -> Front:
         run: The run to take, if there are several.
 
     Returns:
-        A `Front`, smallest formula first. Its values are the error and the number of nodes.
+        A `Front`, smallest formula first. Its values are the error, or other value of the problem,
+        and the number of nodes.
 
     Example:
         x = jnp.linspace(-1, 1, 20)
@@ -113,9 +114,11 @@ def size_front(result: Result, *, run: int = 0) -> Front:
         formulas, errors = formulas[run], errors[run]
     points = np.column_stack([errors, formulas.nodes])
     valid = np.flatnonzero(np.isfinite(errors))
-    kept = valid[non_dominated(points[valid])]
+    costs = points * [-1 if result.maximize else 1, 1]
+    kept = valid[non_dominated(costs[valid])]
     kept = kept[np.argsort(points[kept, 1])]
-    return Front(formulas[kept], points[kept], np.array(len(kept)), False, None, None)
+    maximize = (True, False) if result.maximize else False
+    return Front(formulas[kept], points[kept], np.array(len(kept)), maximize, None, None)
 
 
 def nguyen(function: int, *, seed: int = 0, **options: Any) -> Problem:
