@@ -33,11 +33,10 @@ def cec2006(function: int, dtype: DTypeLike = "float64") -> Problem:
         Liang et al. (2006), "Problem Definitions and Evaluation Criteria for the CEC 2006 Special
         Session on Constrained Real-Parameter Optimization".
     """
-    if check_integer(function, "function", 1) > len(_SUITE):
-        raise ValueError(f"cec2006 has the functions 1 to {len(_SUITE)}, not {function}.")
-    fn, low, high, size, optimum = _SUITE[int(function) - 1]
+    function = check_integer(function, "cec2006's function", 1, len(_SUITE))
+    fn, low, high, size, optimum = _SUITE[function - 1]
     space = Real(low, high, size, dtype=dtype)
-    return Problem(fn, space, optimum=optimum, name=f"g{int(function):02}")
+    return Problem(fn, space, optimum=optimum, name=f"g{function:02}")
 
 
 def _g01(x: Array) -> Score:

@@ -53,7 +53,7 @@ def timetable(
         # Sixty students, each with three of five neighbouring subjects out of twenty.
         subjects = generator.integers(20, size=(60, 1)) + generator.random((60, 5)).argsort()[:, :3]
         enrolments = np.eye(20)[subjects % 20].any(axis=1)
-    enrolled = _checked_table(enrolments, "enrolments").astype(bool).astype(np.int32)
+    enrolled = _checked_table(enrolments, "enrolments").astype(bool)
     check_integer(enrolled.shape[1], "The number of exams", 1, _MAX_TABLE_SIDE)
     slots = check_integer(slots, "slots", 1, _MAX_TABLE_SIDE)
     total = int(enrolled.sum())
@@ -65,7 +65,9 @@ def timetable(
         clashes, consecutive = (jnp.where(gaps == gap, shared_students, 0).sum() for gap in (0, 1))
         return Score(consecutive, [clashes, occupancy - seats])
 
-    args = np.triu(enrolled.T @ enrolled, 1), enrolled.sum(axis=0, dtype=np.int32), np.int32(seats)
+    # In floats, since NumPy does not use BLAS for a product of integers.
+    shared_students = np.matmul(enrolled.T, enrolled, dtype=float).astype(np.int32)
+    args = np.triu(shared_students, 1), enrolled.sum(axis=0, dtype=np.int32), np.int32(seats)
     return Problem(score, Categorical(range(slots), enrolled.shape[1]), args=args, name="timetable")
 
 
@@ -201,7 +203,10 @@ def _sums_are_exact_in_32_bits(terms: np.ndarray, limits: Number) -> bool:
 
 
 def _checked_table(values: object, name: str, *, signed: bool = False) -> np.ndarray:
-    table = np.asarray(values)
+    try:
+        table = np.asarray(values)
+    except ValueError:
+        table = np.zeros(0)
     if table.ndim != 2 or not table.size or table.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a table of numbers, with no row shorter than another.")
     if not np.isfinite(table).all() or (not signed and (table < 0).any()):

@@ -13,6 +13,7 @@ from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.solution_sets import Front
+from evojax_core.settings import check_integer
 from evojax_core.settings.arrays import checked_numbers
 from evojax_core.spaces import Program
 from evojax_core.spaces.programs import Formula
@@ -138,8 +139,7 @@ def nguyen(function: int, *, seed: int = 0, **options: Any) -> Problem:
     Example:
         problem = evo.problems.nguyen(2)
     """
-    if function not in range(1, 7):
-        raise ValueError(f"nguyen has the functions 1 to 6, not {function!r}.")
+    function = check_integer(function, "nguyen's function", 1, 6)
     x = np.random.default_rng(seed).uniform(-1, 1, 20)
     others = {5: np.sin(x * x) * np.cos(x) - 1, 6: np.sin(x) + np.sin(x + x * x)}
     y = others.get(function, sum(x**power for power in range(1, function + 3)))

@@ -193,4 +193,4 @@ def as_array(solution: PyTree, shape: tuple[int, ...], dtype: DTypeLike) -> PyTr
 def flatten(solutions: PyTree, shape: tuple[int, ...]) -> PyTree:
     """Solutions of the given shape as rows, keeping their leading axes."""
     leading = solutions.shape[: solutions.ndim - len(shape)]
-    return solutions.reshape(*leading, int(np.prod(shape)))
+    return solutions.reshape(*leading, math.prod(shape))

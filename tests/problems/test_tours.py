@@ -95,7 +95,7 @@ def test_files_as_people_save_them(read, text):
         (CLEAN[: CLEAN.index(" 10")], "line 9: .*2 numbers"),
         (CLEAN[: CLEAN.index("NODE")], "line 4: .*no NODE_COORD_SECTION"),
         (CLEAN.replace(": 4", ": 3"), "line 9: .*DIMENSION is wrong"),
-        (CLEAN.replace(": 4", ": four"), "line 3: .*not a whole number"),
+        (CLEAN.replace(": 4", ": four"), "line 3: .*not an integer"),
         (CLEAN.replace(": 4", ": 4000000000"), "line 3: .*10,000 cities"),
         (CLEAN.replace("EUC_2D", "XRAY1"), "line 4: .*not supported. Use EUC_2D"),
         (CLEAN.replace(": TSP", ": CVRP"), "line 2: .*not supported"),

@@ -72,6 +72,7 @@ def architecture_search(
     """
     layers = check_integer(layers, "layers", 1, _MAX_LAYERS)
     widths = [check_integer(width, "Each of widths", 1) for width in widths]
+    check_integer(len(widths), "The number of widths", 1)
     training, validation, test_set, scale = standardised_splits(inputs, targets, held_out)
     sizes = [training.inputs.shape[1], *[max(widths)] * layers]
     sizes.append(max(training.outputs, validation.outputs))

@@ -110,8 +110,8 @@ class Simulator(NamedTuple):
 
     def _begin(self, policy: Policy, memory: PyTree, key: PRNGKeyArray) -> _Episode:
         observation, state = self.reset(key)
-        world = jax.tree.map(jnp.asarray, (observation, state, memory))
-        return _Episode(*world, self.scoring.begin(policy, observation))  # type: ignore[call-arg]
+        arrays = jax.tree.map(jnp.asarray, (observation, state, memory))
+        return _Episode(*arrays, self.scoring.begin(policy, observation))  # type: ignore[call-arg]
 
     def _advance(
         self, policy: Policy, episode: _Episode, key: PRNGKeyArray
@@ -123,9 +123,9 @@ class Simulator(NamedTuple):
         state = jax.tree.map(lambda leaf: leaf, episode.state)
         observation, state, reward, done = with_sines_unfused(lambda: self.step(key, state, action))
         transition = Transition(episode.observation, action, state, reward, done)
-        world = jax.tree.map(_shaped_like, (observation, state, memory), episode[:3])
+        arrays = jax.tree.map(_shaped_like, (observation, state, memory), episode[:3])
         totals = self.scoring.add(episode.totals, policy, transition)
-        return _Episode(*world, totals), transition  # type: ignore[call-arg]
+        return _Episode(*arrays, totals), transition  # type: ignore[call-arg]
 
 
 def _shaped_like(new: PyTree, old: Array) -> Array:

@@ -80,7 +80,7 @@ class _TsplibFile:
         try:
             return check_size(int(word))
         except ValueError as error:
-            reason = error if word.isdecimal() else f"DIMENSION {word!r} is not a whole number."
+            reason = error if word.isdecimal() else f"DIMENSION {word!r} is not an integer."
             self.fail(self.fields["DIMENSION"][0], str(reason))
 
     def numbers(self, name: str, count: int, columns: int = 1) -> np.ndarray:

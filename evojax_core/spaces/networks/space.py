@@ -20,7 +20,7 @@ from evojax_core.spaces.networks.phenotype import ACTIVATIONS, NeuralNetwork
 
 _MAX_HIDDEN = 1000
 _MAX_CONNECTIONS = 100_000
-# The default room for connection genes, for each hidden node.
+# The default number of connection genes for each hidden node.
 _GENES_PER_NODE = 4
 
 
@@ -67,9 +67,9 @@ class Network(Space):
             value = check_integer(getattr(self, name), f"Network's {name}", least, most)
             object.__setattr__(self, name, value)
         name = "Network's max_connections, which must hold (inputs + 1) × outputs,"
-        room = self.size if self.max_connections is None else self.max_connections
-        room = check_integer(room, name, self._initial_connections, _MAX_CONNECTIONS)
-        object.__setattr__(self, "max_connections", self.max_connections and room)
+        capacity = self.size if self.max_connections is None else self.max_connections
+        capacity = check_integer(capacity, name, self._initial_connections, _MAX_CONNECTIONS)
+        object.__setattr__(self, "max_connections", self.max_connections and capacity)
         check_integer(math.prod(self._matrix_shape), "The size of Network's matrix", 1, MAX_COUNT)
 
     @property

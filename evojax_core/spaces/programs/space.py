@@ -79,9 +79,7 @@ class Program(Space):
             count = check_integer(inputs, "Program's inputs", 1)
             names = ("x",) if count == 1 else tuple(f"x{index}" for index in range(count))
         self.language = Language.of(names, primitives)
-        self.nodes = check_integer(nodes, "Program's nodes", 1)
-        if self.nodes > _MAX_NODES:
-            raise ValueError(f"A Program has at most {_MAX_NODES} nodes, not {nodes}.")
+        self.nodes = check_integer(nodes, "Program's nodes", 1, _MAX_NODES)
         self.depths = tuple(check_integer(depth, "Each of Program's depths", 0) for depth in depths)
         self.dtype = np.dtype(jax.dtypes.canonicalize_dtype(float) if dtype is None else dtype)
         self._has_default_dtype = dtype is None

@@ -17,7 +17,7 @@ _OPERATORS: dict[str, Any] = {
     "square": lambda x: x**2,
     "abs": abs,
 }
-# Larger whole numbers stay floats, which print briefly and cannot make an exact power huge.
+# Larger integers stay floats, which print briefly and cannot make an exact power huge.
 _MAX_RATIONAL = 100
 
 
