@@ -39,7 +39,7 @@ def test_the_signed_rank_test_equals_scipys(count, levels):
     generator = np.random.default_rng(count)
     differences = generator.integers(1, levels, count) * generator.choice([-1, 1, 1], count)
     expected = stats.wilcoxon(differences).pvalue
-    assert significance.wilcoxon(np.append(differences, 0)) == pytest.approx(expected, rel=1e-10)
+    assert significance.wilcoxon(np.append(differences, 0))[0] == pytest.approx(expected, rel=1e-10)
 
 
 @pytest.mark.parametrize("levels", [3, 10**9])

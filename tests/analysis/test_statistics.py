@@ -55,6 +55,22 @@ def test_tests_across_problems_do_not_depend_on_the_order_of_algorithms():
     assert [study.compare(overall=True)["p"][0] for study in studies] == [expected, expected]
 
 
+def test_the_overall_winner_is_the_one_that_wilcoxons_test_favours():
+    runs = np.arange(10.0)
+    slightly_worse = runs + 0.5 * (runs < 2)
+    rivals = [slightly_worse] * 20 + [runs - 100] * 2
+    rows = [
+        {"algorithm": name, "problem": f"p{problem}", "run": run, "best_value": value}
+        for problem, rival in enumerate(rivals)
+        for name, values in (("steady", runs), ("erratic", rival))
+        for run, value in enumerate(values)
+    ]
+    study = evo.Study.from_dataframe(pd.DataFrame(rows).assign(evaluations=9), maximize=False)
+    (test,) = study.compare(overall=True).itertuples()
+    assert (test.first, test.better) == ("steady", "steady")
+    assert test.superiority < 0.5
+
+
 def test_the_summary_agrees_with_the_table(study):
     runs = study.to_dataframe().query("function == 3 and weight == 0.9 and crossover_rate == 0.9")
     row = (

@@ -82,3 +82,13 @@ def test_held_out_targets_of_the_other_kind_are_refused(training, other):
     with pytest.raises(ValueError, match="as integers in both"):
         problems.feature_selection(*data, held_out=pair)
     problems.supervised(np.ones(2), *data, **options, held_out=pair, measure=lambda a, b: a @ b)
+
+
+def test_the_size_front_of_a_maximised_problem_rises():
+    problem = evo.Problem(
+        lambda program: program(np.float32(2)), evo.Program(1, "+"), maximize=True
+    )
+    result = evo.run(evo.GP(population_size=20), problem, generations=1)
+    front = problems.size_front(result)
+    assert (np.diff(front.values, axis=0) > 0).all()
+    assert front.values[-1, 0] == result.best.value
