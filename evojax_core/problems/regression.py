@@ -86,7 +86,7 @@ def symbolic_regression(
 
 
 def size_front(result: Result, *, run: int = 0) -> Front:
-    """The formulas of a final population that no other beats in both size and error.
+    """The feasible formulas of a final population that no other beats in both size and error.
 
     On `symbolic_regression`, `GP` keeps this front of everything that it has evaluated.
 
@@ -111,6 +111,8 @@ def size_front(result: Result, *, run: int = 0) -> Front:
             "size_front needs a result of `run` or `sweep` with one objective on an evo.Program "
             "space. `load` gives formulas as text: repeat the call with its checkpoint instead."
         )
+    if (violations := result.population.violations) is not None:
+        errors = np.where(violations > 0, np.nan, errors)
     if errors.ndim == 2:
         formulas, errors = formulas[run], errors[run]
     points = np.column_stack([errors, formulas.nodes])

@@ -69,5 +69,5 @@ def test_a_dynamic_problem_keeps_its_batches():
 
     static = evo.Problem(distance, SPHERE.space, batches=[np.ones(4), np.zeros(4)])
     moving = problems.drifting(static, speed=0)
-    result = evo.run(evo.RandomSearch(), moving, generations=2)
-    assert result.best.value == evo.run(evo.RandomSearch(), static, generations=2).best.value
+    assert moving.batches is static.batches
+    assert moving.evaluate(np.zeros(4)) == 4

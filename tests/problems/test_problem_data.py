@@ -1,7 +1,9 @@
 """Built-in problems keep every digit of their data, and refuse sizes that memory cannot hold."""
 
 import tracemalloc
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
@@ -84,11 +86,13 @@ def test_held_out_targets_of_the_other_kind_are_refused(training, other):
     problems.supervised(np.ones(2), *data, **options, held_out=pair, measure=lambda a, b: a @ b)
 
 
-def test_the_size_front_of_a_maximised_problem_rises():
-    problem = evo.Problem(
-        lambda program: program(np.float32(2)), evo.Program(1, "+"), maximize=True
+@pytest.mark.parametrize(("maximize", "expected"), [(False, [[2, 1]]), (True, [[2, 1], [4, 3]])])
+def test_a_size_front_is_feasible_and_follows_the_direction(maximize, expected):
+    space = evo.Program(1, "+")
+    members = [space.read(text) for text in ("x", "x + x", "x + x + x")]
+    formulas = jax.tree.map(lambda *rows: np.stack(rows), *members)
+    population = SimpleNamespace(
+        solutions=formulas, values=np.array([2.0, 4, 6]), violations=np.array([0, 0, 1])
     )
-    result = evo.run(evo.GP(population_size=20), problem, generations=1)
-    front = problems.size_front(result)
-    assert (np.diff(front.values, axis=0) > 0).all()
-    assert front.values[-1, 0] == result.best.value
+    front = problems.size_front(SimpleNamespace(population=population, maximize=maximize))
+    assert front.values.tolist() == expected
