@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.engine.foreign import ForeignProblem
@@ -21,7 +22,7 @@ from evojax_core.experiment.plan.external import External, as_algorithm
 from evojax_core.experiment.plan.seeds import Seed, integer_seed
 from evojax_core.experiment.results.readout import make_result
 from evojax_core.experiment.results.result import Result
-from evojax_core.experiment.results.resume import with_inherited
+from evojax_core.experiment.results.resume import results_in, saved_in
 from evojax_core.experiment.results.starts import runs_of
 from evojax_core.experiment.results.study import Study
 from evojax_core.experiment.storage.reading import read_all
@@ -120,22 +121,11 @@ def run(
         >>> problem = evo.Problem(lambda x: (x**2).sum(), evo.Real(-5, 5, shape=10))
         >>> evo.run(evo.GA(), problem, generations=200, runs=100).best.value
     """
+    keywords = dict(locals())
     algorithm = as_algorithm(algorithm)
     problem = as_problem(problem)
     check_types(algorithm, problem)
-    budget = Budget(
-        generations,
-        evaluations,
-        target,
-        tolerance,
-        patience,
-        seconds,
-        stop,
-        evaluations_per_variable,
-    )
-    options = checkpoint, accept_changes, progress, executor, backend, record, callback, every
-    call = Call("run", budget, runs, integer_seed(seed), history, initial, (), metrics, *options)
-    call = _completed(call, resume, unbounded_archive, seed=seed, history=history)
+    call = _make_call("run", keywords)
     return execute(
         [(None, algorithm)],
         [problem],
@@ -198,16 +188,7 @@ def sweep(
         >>> study = evo.sweep([evo.CMAES(), evo.DE()], problems, evaluations=5000, runs=10)
         >>> study.summary()
     """
-    budget = Budget(
-        generations,
-        evaluations,
-        target,
-        tolerance,
-        patience,
-        seconds,
-        stop,
-        evaluations_per_variable,
-    )
+    keywords = dict(locals())
     titled: list[tuple[str | None, Algorithm]]
     if isinstance(algorithms, Mapping):
         titled = [
@@ -232,33 +213,36 @@ def sweep(
             f"target={target} is one value, but these problems have different offsets. To stop "
             f"at a distance from each one's optimum, use tolerance={target}."
         )
-    levels = error_levels(errors)
-    options = checkpoint, accept_changes, progress, executor, backend, record, callback, every
-    call = Call(
-        "sweep", budget, runs, integer_seed(seed), history, initial, levels, metrics, *options
-    )
-    call = _completed(call, resume, unbounded_archive, seed=seed, history=history, errors=errors)
+    call = _make_call("sweep", keywords)
     return execute(
         titled, problems, call, lambda cells, reason: Study.of(cells, reason, call.described())
     )
 
 
-def _completed(call: Call, resume: object, unbounded_archive: bool | None, **given: object) -> Call:
+def _make_call(kind: str, keywords: dict[str, Any]) -> Call:
     """The call, with the keywords that were left out taken from `resume` or `initial`."""
-    if unbounded_archive is not None:
-        call = dataclasses.replace(call, unbounded_archive=unbounded_archive)
-    if resume is not None:
-        given["unbounded_archive"] = unbounded_archive
-        given |= {"runs": call.runs, "metrics": call.metrics, "record": call.record}
-        omitted = [
-            name
-            for name, value in given.items()
-            if value is None or value is DEFAULT_ERRORS or isinstance(value, _Default)
-        ]
-        omitted += ["backend"] * (call.backend == "auto")
-        call = with_inherited(dataclasses.replace(call, resume=resume), omitted)
-    runs = call.runs or runs_of(call.initial) or (1 if call.kind == "sweep" else None)
-    return call if runs == call.runs else dataclasses.replace(call, runs=runs)
+    if keywords["resume"] is not None:
+        saved = saved_in(results_in(keywords["resume"], kind)[0])
+        keywords |= {k: v for k, v in saved.keywords.items() if _is_left_out(k, keywords.get(k))}
+        keywords["began_with"] = saved.first_budget
+    if keywords["runs"] is None:
+        keywords["runs"] = runs_of(keywords["initial"]) or (1 if kind == "sweep" else None)
+    if keywords["unbounded_archive"] is None:
+        keywords["unbounded_archive"] = False
+    keywords["budget"] = Budget(**_fields_of(Budget, keywords))
+    keywords["seed"] = integer_seed(keywords["seed"])
+    keywords["errors"] = error_levels(keywords.get("errors", ()))
+    return Call(kind=kind, **_fields_of(Call, keywords))
+
+
+def _is_left_out(keyword: str, value: object) -> bool:
+    if keyword == "backend":
+        return value == "auto"
+    return value is None or value is DEFAULT_ERRORS or isinstance(value, _Default)
+
+
+def _fields_of(cls: type, keywords: dict[str, Any]) -> dict[str, Any]:
+    return {f.name: keywords[f.name] for f in dataclasses.fields(cls) if f.name in keywords}
 
 
 def load(path: Folder) -> Result | Study:

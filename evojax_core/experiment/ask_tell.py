@@ -125,14 +125,21 @@ class AskTell:
             name="the told values",
         )
         check_types(algorithm, self._problem)
-        budget = Budget(generations, evaluations, target, None, patience, math.inf, stop)
+        budget = Budget(
+            generations=generations,
+            evaluations=evaluations,
+            target=target,
+            patience=patience,
+            stop=stop,
+            # The user's loop needs no stopping rule.
+            seconds=math.inf,
+        )
         self._call = Call(
-            "run",
-            budget,
-            None,
-            integer_seed(seed),
-            history,
-            initial,
+            kind="run",
+            budget=budget,
+            seed=integer_seed(seed),
+            history=history,
+            initial=initial,
             metrics=metrics,
             record=record,
         )

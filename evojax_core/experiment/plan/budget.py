@@ -24,7 +24,7 @@ _LENGTHS = "generations", "evaluations", "evaluations_per_variable"
 Lengths = tuple[int | None, ...]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Budget:
     generations: int | None = None
     evaluations: int | None = None
@@ -41,7 +41,7 @@ class Budget:
                 setattr(self, name, check_integer(value, name, 1))
         for name, minimum in (("target", -math.inf), ("tolerance", 0), ("seconds", 0)):
             if (value := getattr(self, name)) is not None:
-                setattr(self, name, _real_number(value, name, minimum))
+                setattr(self, name, check_real(value, name, minimum))
         if all(value is None for value in vars(self).values()):
             raise ValueError(
                 "There is no stopping rule, so this would never end. Give at least one of "
@@ -164,7 +164,7 @@ def _as_cost(cost: float, cost_type: np.dtype) -> np.ndarray:
     return np.asarray(math.floor(max(limits.min, min(cost, limits.max))), cost_type)
 
 
-def _real_number(value: object, name: str, minimum: float) -> float:
+def check_real(value: object, name: str, minimum: float) -> float:
     value = np.asarray(value).item() if getattr(value, "shape", None) == () else value
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")

@@ -24,15 +24,15 @@ _BUILT_IN_RECORDS = (
 )
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Call:
     """`kind` is "run" or "sweep". The other fields are the keywords of the same names."""
 
     kind: str
     budget: Budget
-    runs: int | None
     seed: int
     history: int
+    runs: int | None = None
     initial: object = None
     errors: Sequence[float] = ()
     metrics: Mapping[str, Metric] | None = None
@@ -76,7 +76,7 @@ class Call:
             raise TypeError(f"unbounded_archive is True or False, not {self.unbounded_archive!r}.")
         if self.unbounded_archive:
             extra("moocore", "An unbounded archive")
-        self.accept_changes = accepted_names(self.accept_changes)
+        self.accept_changes = _accepted_names(self.accept_changes)
         slots = check_integer(self.history, "history", 1, MAX_COUNT) | 1
         self.recorder = Recorder(slots, tuple(metrics.items()), tuple(record.items()))
 
@@ -128,7 +128,7 @@ def _named_functions(functions: Mapping[str, F] | None, keyword: str, of: str) -
     return functions
 
 
-def accepted_names(value: object) -> list[str]:
+def _accepted_names(value: object) -> list[str]:
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise TypeError(

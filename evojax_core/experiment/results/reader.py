@@ -19,6 +19,11 @@ from evojax_core.experiment.results.trials import Trials, trial_rows
 from evojax_core.experiment.runtime.table import RunTable
 
 T = TypeVar("T")
+# The keywords that a call with `resume=` takes from the earlier call, unless it gives them.
+_INHERITED = (
+    *("runs", "seed", "history", "errors"),
+    *("metrics", "record", "backend", "unbounded_archive"),
+)
 _LARGE_ROWS = "solutions", "history", "past_fronts"
 
 
@@ -41,12 +46,10 @@ class Reader:
         self, cells: Sequence[Cell], tables: Sequence[RunTable], *, is_final: bool
     ) -> list[tuple[CellMetadata, Rows]]:
         call = self._call
-        keywords = {name: getattr(call, name) for name in ("runs", "seed", "history", "errors")}
-        keywords |= {"metrics": call.metrics, "record": call.record, "backend": call.backend}
-        keywords["every"] = (
-            call.every if any(c.search.objective.validation for c in cells) else None
-        )
-        keywords["unbounded_archive"] = call.unbounded_archive
+        keywords = {name: getattr(call, name) for name in _INHERITED}
+        # A callback is not inherited, so `every` is kept only if it is the validation interval.
+        validates = any(cell.search.objective.validation for cell in cells)
+        keywords["every"] = call.every if validates else None
         self_modified = functools.cache(ProblemIdentity.self_modified)
         identities = self._resumption.identities
         rows_of = {}
@@ -55,6 +58,7 @@ class Reader:
             snapshot = self._lazy(table.snapshot(state, is_final=is_final))
             for index, cell in enumerate(table.cells):
                 identity = identities[cell.key]
+                own_rows = table.rows_of(index)
                 saved = SavedRuns(
                     key=cell.key,
                     identity=identity,
@@ -65,15 +69,13 @@ class Reader:
                     output_spec=cell.search.objective.output_spec,
                     first_budget=call.first_budget.lengths,
                     table=snapshot,
-                    rows=table.rows_of(index),
-                    archives=None
-                    if table.archives is None
-                    else table.archives[table.rows_of(index)],
+                    rows=own_rows,
+                    archives=None if table.archives is None else table.archives[own_rows],
                     calls=self._calls_of(cell.key) if table.on_host else {},
                     keywords=keywords,
                     function=cell.problem.fn if identity.opaque else None,
                 )
-                rows = read_rows(table, state, index, saved.rows, is_final=True)
+                rows = read_rows(table, state, index, own_rows, is_final=True)
                 rows |= trial_rows(saved.calls, table.runs)
                 large = {name: self._lazy(rows.pop(name)) for name in _LARGE_ROWS if name in rows}
                 rows_of[cell] = copy_views(rows) | large | {"saved": saved}

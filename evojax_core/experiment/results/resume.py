@@ -1,8 +1,8 @@
 """`resume=`: checks that a call is the search of an earlier result, and restores its runs."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -47,14 +47,6 @@ def results_in(resume: object, kind: str) -> list[Result]:
             f"does. To go on from a folder, repeat the call with checkpoint=. {_NEW_SEARCH}"
         )
     return results
-
-
-def with_inherited(call: Call, omitted: Iterable[str]) -> Call:
-    """The call, with the `omitted` keywords as they were in the call that it resumes."""
-    saved = saved_in(results_in(call.resume, call.kind)[0])
-    inherited: dict[str, Any] = {name: saved.keywords[name] for name in omitted}
-    inherited["every"] = call.every or saved.keywords["every"]
-    return dataclasses.replace(call, began_with=saved.first_budget, **inherited)
 
 
 def saved_in(result: Result) -> SavedRuns:

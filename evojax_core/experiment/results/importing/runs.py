@@ -9,7 +9,7 @@ import numpy as np
 from evojax_core.algorithms.base.population import Population
 from evojax_core.engine.snapshots import coco_triggers
 from evojax_core.engine.stopping import MAX_GENERATIONS, Stop
-from evojax_core.experiment.plan.budget import Budget, error_levels
+from evojax_core.experiment.plan.budget import Budget, check_real, error_levels
 from evojax_core.experiment.plan.metadata import CellMetadata, Scalar
 from evojax_core.experiment.results.improvements import Improvements
 from evojax_core.experiment.results.readout import Rows, make_result
@@ -77,7 +77,7 @@ def cells_of(
     errors: Iterable[float],
 ) -> tuple[list[CellMetadata], list[Result], dict[str, object]]:
     """The arguments of `Study._named`. The keywords are those of `Study.from_ioh`."""
-    tolerance = Budget(tolerance=tolerance, seconds=0).tolerance
+    tolerance = None if tolerance is None else check_real(tolerance, "tolerance", 0)
     levels = error_levels(errors)
     if name is not None:
         runs = (run._replace(algorithm=str(name), origin="") for run in runs)
