@@ -14,7 +14,7 @@ import numpy as np
 from evojax_core.algorithms.base.population import OutputSpec, Population
 from evojax_core.engine.tracking import RunStats
 from evojax_core.experiment.blackbox.asynchronous import AsynchronousRun, start_run
-from evojax_core.experiment.blackbox.evaluator import Evaluator, Owner, Task
+from evojax_core.experiment.blackbox.evaluator import MAX_RUNS_ON_EXECUTOR, Evaluator, Owner, Task
 from evojax_core.experiment.blackbox.external import ExternalDriver
 from evojax_core.experiment.blackbox.held_out import HeldOutCalls
 from evojax_core.experiment.blackbox.outputs import OutputCheck, output_spec_of
@@ -24,18 +24,17 @@ from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell
 from evojax_core.experiment.plan.grouping import Group, make_groups
 from evojax_core.experiment.plan.structure import layout_of
-from evojax_core.experiment.results.trials import HELD_OUT, Output
+from evojax_core.experiment.results.trials import HELD_OUT, Output, is_bare_failure
 from evojax_core.experiment.runtime.clock import Clock
 from evojax_core.experiment.runtime.interrupts import Interrupts
 from evojax_core.experiment.runtime.table import RunTable
-from evojax_core.experiment.storage.call_log import CallLog, is_bare_failure
+from evojax_core.experiment.storage.call_log import CallLog
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.trees import take
 from evojax_core.settings.grouping import grouped
 
 # Long enough to hide the cost of writing runs back into their tables.
 _TIME_SLICE_SECONDS = 0.05
-_MAX_RUNS_ON_EXECUTOR = 256
 
 
 class HostDriver:
@@ -63,7 +62,7 @@ class HostDriver:
         self._evaluator = Evaluator(call.executor, interrupts)
         self._external = ExternalDriver(call, log, interrupts, after_call)
         # Several runs at once keep an executor busy, and share a limited time evenly.
-        on_executor = _MAX_RUNS_ON_EXECUTOR if call.executor is not None else 1
+        on_executor = MAX_RUNS_ON_EXECUTOR if call.executor is not None else 1
         self._runs_at_once = math.inf if clock.is_limited else on_executor
         self._tables: list[RunTable] = []
         self._queue: collections.deque[tuple[RunTable, int]] = collections.deque()

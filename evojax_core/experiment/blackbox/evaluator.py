@@ -17,7 +17,9 @@ from evojax_core.experiment.runtime.interrupts import Interrupts
 from evojax_core.experiment.storage import CheckpointError
 
 _MAX_CANDIDATES_SHOWN = 8
-_POLL_SECONDS = 0.1
+# How long the main thread may go without drawing progress, saving or seeing Ctrl-C.
+POLL_SECONDS = 0.1
+MAX_RUNS_ON_EXECUTOR = 256
 
 
 class Owner(Protocol):
@@ -68,7 +70,7 @@ class Evaluator:
         while self._queue:
             self._submit(self._executor, heapq.heappop(self._queue)[-1])
         try:
-            future = self._finished.get(timeout=_POLL_SECONDS)
+            future = self._finished.get(timeout=POLL_SECONDS)
         except queue.Empty:
             return None
         if future not in self._in_flight:

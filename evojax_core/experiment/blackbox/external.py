@@ -10,6 +10,7 @@ import numpy as np
 
 from evojax_core.algorithms.base.population import Population
 from evojax_core.engine.stopping import Stop
+from evojax_core.experiment.blackbox.evaluator import MAX_RUNS_ON_EXECUTOR, POLL_SECONDS
 from evojax_core.experiment.blackbox.external_run import Caller, ExternalRun, Progress, request_for
 from evojax_core.experiment.blackbox.outputs import OutputCheck, answer_to
 from evojax_core.experiment.plan.call import Call
@@ -25,8 +26,6 @@ from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.counting import Count
 from evojax_core.settings.bundle import LiveBundle
 
-_POLL_SECONDS = 0.1
-_MAX_RUNS_ON_EXECUTOR = 256
 # A `Cell.key`, and the index of a run.
 _Key = tuple[str, int]
 
@@ -82,10 +81,10 @@ class ExternalDriver:
             cell, run = self._queue.popleft()
             self._end((cell.key, run), self._run_of(cell, run)(self._caller(cell, run)))
             return True
-        while self._queue and len(self._in_flight) < _MAX_RUNS_ON_EXECUTOR:
+        while self._queue and len(self._in_flight) < MAX_RUNS_ON_EXECUTOR:
             cell, run = self._queue.popleft()
             self._in_flight[executor.submit(self._run_of(cell, run))] = cell.key, run
-        done, _ = concurrent.futures.wait(self._in_flight, _POLL_SECONDS, "FIRST_COMPLETED")
+        done, _ = concurrent.futures.wait(self._in_flight, POLL_SECONDS, "FIRST_COMPLETED")
         for future in done:
             self._end(self._in_flight.pop(future), future.result())
         self._poll()

@@ -17,6 +17,7 @@ from evojax_core.engine.objective import EvalContext, EvalRequest, Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
 from evojax_core.experiment.blackbox.candidates import Candidates, key_of, trial_on_vector
+from evojax_core.experiment.blackbox.evaluator import POLL_SECONDS
 from evojax_core.experiment.blackbox.outputs import OutputCheck, answer_to, output_spec_of
 from evojax_core.experiment.blackbox.timeouts import GuardedCall, Outcome
 from evojax_core.experiment.plan.budget import Budget
@@ -26,8 +27,6 @@ from evojax_core.kernels.costs import worst
 from evojax_core.kernels.xla.target import Target, traced_for
 from evojax_core.spaces import Genomes, Real, Space
 from evojax_core.spaces.numeric import Numeric
-
-_POLL_SECONDS = 0.1
 
 
 class RunEnded(BaseException):
@@ -136,7 +135,7 @@ class _CountingFunction:
             # Not before the first call: a checkpoint's first save must find that in the log.
             if self._poll and progress.evaluations and time.monotonic() >= self._next_poll:
                 self._poll()
-                self._next_poll = time.monotonic() + _POLL_SECONDS
+                self._next_poll = time.monotonic() + POLL_SECONDS
             genome = self._genome_of(x)
             cost, output = self._score(genome)
         except (Exception, KeyboardInterrupt) as error:

@@ -4,18 +4,15 @@ import jax
 import numpy as np
 
 from evojax_core.engine.objective import EvalRequest
-from evojax_core.engine.scores import Score
 from evojax_core.experiment.blackbox.candidates import Candidate, Candidates
 from evojax_core.experiment.blackbox.evaluator import Task
 from evojax_core.experiment.blackbox.outputs import OutputCheck
-from evojax_core.experiment.results.trials import HELD_OUT, Batch, Trial
+from evojax_core.experiment.results.held_out import HELD_OUT_STREAM
+from evojax_core.experiment.results.trials import HELD_OUT, Batch, Trial, as_score
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.experiment.storage.call_log import CallLog
 from evojax_core.kernels.costs import is_valid
 from evojax_core.kernels.digests import digest
-
-# Generation g draws from stream g of the run's key, and no run reaches this number.
-_STREAM = np.uint32(2**32 - 1)
 
 
 class HeldOutCalls:
@@ -48,14 +45,14 @@ class HeldOutCalls:
         if len(logged) == draws:
             return
         genomes, contexts = jax.tree.map(lambda leaf: np.stack([leaf] * draws), best)
-        key = jax.random.fold_in(jax.random.wrap_key_data(run.key), _STREAM)
+        key = jax.random.fold_in(jax.random.wrap_key_data(run.key), HELD_OUT_STREAM)
         keys = np.asarray(jax.random.key_data(jax.random.split(key, draws)))
         request = EvalRequest(genomes, np.int32(draws), keys, stats.generation, contexts)  # type: ignore[arg-type]
         candidates = Candidates(problem, request)
         self.tasks = [Task(self, candidates, [draw]) for draw in range(draws) if draw not in logged]
 
     def record(self, candidate: Candidate, trial: Trial) -> None:
-        values = trial.output.value if isinstance(trial.output, Score) else [trial.output]
+        values = as_score(trial.output).value
         if len(values) != 1:
             raise ValueError(f"held_out must return one number on a host problem, not {values}.")
         value = float(values[0]) + (self._problem.offset or 0)

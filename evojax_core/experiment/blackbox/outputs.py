@@ -11,8 +11,7 @@ from evojax_core.algorithms.base.population import OutputSpec, Population
 from evojax_core.engine.objective import EvalRequest
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score, evaluation_of, parts_of
-from evojax_core.experiment.results.trials import Output
-from evojax_core.experiment.storage.call_log import is_bare_failure
+from evojax_core.experiment.results.trials import Output, as_score, is_bare_failure
 from evojax_core.experiment.storage.trees import storable
 from evojax_core.kernels.costs import is_valid, to_costs
 from evojax_core.settings.grouping import grouped
@@ -46,7 +45,7 @@ def assessed(problem: Problem, output: Output) -> tuple[str | None, float | None
 
 def output_spec_of(problem: Problem, outputs: Iterable[Output]) -> OutputSpec | None:
     """The structure of some outputs, or None if all are NaN. Large integers give int64 costs."""
-    successes = [_as_score(output) for output in outputs if not is_bare_failure(output)]
+    successes = [as_score(output) for output in outputs if not is_bare_failure(output)]
     if not successes:
         return None
     has_integers = any(score.value.dtype.kind == "i" for score in successes)
@@ -74,15 +73,15 @@ class OutputCheck:
         cost_type = (
             np.dtype(np.float64) if self._output_spec is None else self._output_spec.cost_type
         )
-        if cost_type.kind == "i" and (_as_score(output).value % 1 != 0).any():
+        if cost_type.kind == "i" and (as_score(output).value % 1 != 0).any():
             raise ValueError(
-                f"{self._problem.name} gave {_as_score(output).value} for candidate {row}, where "
+                f"{self._problem.name} gave {as_score(output).value} for candidate {row}, where "
                 "the others gave integers beyond 2^53, which are ranked exactly. Give integers "
                 "each time, or a bare NaN; or give floats each time, which rounds them."
             )
         if (shapes := _shapes(output)) in self._passed:
             return
-        spec = OutputSpec.of(_evaluation(self._problem, _as_score(output), cost_type))
+        spec = OutputSpec.of(_evaluation(self._problem, as_score(output), cost_type))
         self._output_spec = self._output_spec or spec
         if spec != self._output_spec:
             raise ValueError(
@@ -105,7 +104,7 @@ def answer_to(
     columns = jax.tree.leaves(scored.evaluation)
     for rows in grouped(successes, lambda row: _shapes(outputs[row])).values():
         stacked = jax.tree.map(
-            lambda *parts: np.array(parts), *(_as_score(outputs[r]) for r in rows)
+            lambda *parts: np.array(parts), *(as_score(outputs[r]) for r in rows)
         )
         _check_rounding(problem, stacked.value, output_spec.cost_type)
         evaluation = _evaluation(problem, stacked, output_spec.cost_type)
@@ -124,10 +123,6 @@ def _check_rounding(problem: Problem, values: np.ndarray, cost_type: np.dtype) -
             "after smaller values that were ranked as floats. Scale or shift its values, or "
             "return float(value) to accept the rounding."
         )
-
-
-def _as_score(output: Output) -> Score:
-    return Score(np.array([output])) if isinstance(output, float) else output
 
 
 def _shapes(output: Output) -> Hashable:

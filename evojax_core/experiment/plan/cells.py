@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -111,10 +111,14 @@ class Cell:
         search = dataclasses.replace(
             self.search, objective=objective, milestones=milestones, triggers=triggers
         )
+        metadata = dataclasses.replace(self.metadata, errors=errors)
+        return dataclasses.replace(self.with_search(search, call), limits=limits, metadata=metadata)
+
+    def with_search(self, search: Search, call: Call) -> "Cell":
+        """This cell with another search, for which the user's own parts are traced again."""
         with self.options.applied():
             code = UserCode(call.recorder, call.budget.stop).digests(search)
-        metadata = dataclasses.replace(self.metadata, errors=errors)
-        return dataclasses.replace(self, search=search, limits=limits, metadata=metadata, code=code)
+        return dataclasses.replace(self, search=search, code=code)
 
 
 class _NamedAlgorithm(NamedTuple):
@@ -214,7 +218,7 @@ def _objectives(
 
 def _goals(
     problem: Problem, objective: Objective, call: Call
-) -> tuple[Limits, list[float], Any, Any]:
+) -> tuple[Limits, list[float], np.ndarray | None, np.ndarray | None]:
     """The limits; the errors and the costs whose hitting times are kept; the snapshot triggers."""
     output_spec = objective.output_spec
     limits = call.budget.on(problem.space.size).limits(problem, output_spec)

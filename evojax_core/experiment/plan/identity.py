@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -146,12 +146,21 @@ class ProblemIdentity:
         return code
 
 
-def is_within(path: str, ancestors: Iterable[str] | set[str]) -> bool:
+def is_within(path: str, ancestors: Container[str]) -> bool:
     """Whether a dotted path is one of `ancestors`, or lies below one."""
-    ancestors = ancestors if isinstance(ancestors, set) else set(ancestors)
     while path and path not in ancestors:
         path = path.rpartition(".")[0]
     return bool(path)
+
+
+def is_accepted(path: str, accept_changes: Iterable[str]) -> bool:
+    """Whether the user has named a part of a dotted path as one that is not to be compared."""
+    return any(f".{name}." in f".{path}." for name in accept_changes)
+
+
+def token_for(changes: Iterable[Iterable[str]]) -> str:
+    """What `accept_changes` takes to accept exactly these sentences of `differences`, by cell."""
+    return digest(*sorted(set().union(*changes)))[:8]
 
 
 def horizons(algorithm: Part) -> str:

@@ -17,7 +17,7 @@ from evojax_core.kernels.trees import take
 from evojax_core.kernels.xla.microbatch import map_rows
 
 # Generation g draws from stream g of the run's key, and no run reaches this number.
-_STREAM = np.uint32(2**32 - 1)
+HELD_OUT_STREAM = np.uint32(2**32 - 1)
 
 
 def held_out_values(cell: Cell, runs: RunState) -> np.ndarray:
@@ -41,7 +41,7 @@ def _mean_values(objective: Objective, draws: int, code: tuple[str, ...], rows: 
             scored = objective.evaluate(take(genome, None), jnp.int32(1), eval_context)
             return objective.values(scored)[0]
 
-        values = map_rows(value, random.split(as_key(key), draws, _STREAM), row_bytes)
+        values = map_rows(value, random.split(as_key(key), draws, HELD_OUT_STREAM), row_bytes)
         return values[0] if draws == 1 else values.astype(float).mean(axis=0)
 
     return map_rows(mean_value, rows, draws * row_bytes)

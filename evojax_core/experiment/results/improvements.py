@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from evojax_core.algorithms.base.population import Population
+from evojax_core.engine.stride import stride_after
 from evojax_core.kernels.costs import is_valid, worst
 from evojax_core.kernels.counting import Count
 
@@ -40,7 +41,7 @@ class Improvements(NamedTuple):
 
     def records(self, slots: int) -> dict[str, np.ndarray]:
         """The buffers that a `Recorder` would write. What needs the population is NaN."""
-        stride = 1 << (max(self.evaluations - 1, 0) // slots).bit_length()
+        stride = stride_after(self.evaluations, slots)
         due = np.arange(1, self.evaluations + 1, stride)
         generations = np.full(slots + 1, self.evaluations)
         generations[(due - 1) % slots] = due

@@ -13,7 +13,13 @@ from evojax_core.engine.stopping import Stop
 from evojax_core.engine.tracking import Hits
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell, identify
-from evojax_core.experiment.plan.identity import Identity, differences, is_within
+from evojax_core.experiment.plan.identity import (
+    Identity,
+    differences,
+    is_accepted,
+    is_within,
+    token_for,
+)
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.saved_runs import SavedRuns
@@ -22,7 +28,6 @@ from evojax_core.experiment.results.study import Study
 from evojax_core.experiment.runtime.interrupts import in_background
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.kernels.costs import is_valid, worst
-from evojax_core.kernels.digests import digest
 from evojax_core.kernels.xla import jaxprs
 
 _MAX_LISTED = 6
@@ -128,7 +133,7 @@ class Resumption:
                 _refuse(result, lines, _NEW_SEARCH)
             if lines := self._code_changes(saved, cell, identity):
                 changed.append((result, lines))
-        token = digest(*sorted({line for _, lines in changed for line in lines}))[:8]
+        token = token_for(lines for _, lines in changed)
         if changed and token not in self._call.accept_changes:
             advice = f"If its runs are still valid, go on with accept_changes={token!r}."
             _refuse(*changed[0], f"{advice} {_NEW_SEARCH}")
@@ -142,7 +147,7 @@ class Resumption:
             for name, line in changes.items()
             if name not in _STOPPING_RULES
             and not is_within(name, saved.self_modified)
-            and not any(f".{accepted}." in f".{name}." for accepted in self._call.accept_changes)
+            and not is_accepted(name, self._call.accept_changes)
         ]
 
     def _check_budget(self, result: Result, cell: Cell) -> None:

@@ -9,7 +9,6 @@ from jaxtyping import PyTree
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.wrappers.wrapper import Wrapper
 from evojax_core.engine.initial import RunStarts, initial_context, initial_genomes
-from evojax_core.engine.user_code import UserCode
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell
 from evojax_core.experiment.plan.seeds import run_keys
@@ -30,9 +29,7 @@ def with_start(cell: Cell, call: Call, initial: PyTree, context: PyTree) -> Cell
     if initial is None and cell.search.initial is None:
         return cell
     search = dataclasses.replace(cell.search, initial=initial, context=context)
-    with cell.options.applied():
-        code = UserCode(call.recorder, call.budget.stop).digests(search)
-    return dataclasses.replace(cell, search=search, code=code)
+    return cell.with_search(search, call)
 
 
 def started_from(earlier: Result | Study, cell: Cell, call: Call) -> Cell:

@@ -23,6 +23,15 @@ HELD_OUT = 0
 UNTOLD = -1
 
 
+def is_bare_failure(output: Output) -> bool:
+    """Whether an output is a plain NaN or infinity, which fits any output structure."""
+    return isinstance(output, float) and not math.isfinite(output)
+
+
+def as_score(output: Output) -> Score:
+    return Score(np.array([output])) if isinstance(output, float) else output
+
+
 class Batch(NamedTuple):
     """Identifies one batch of a run.
 
@@ -89,10 +98,9 @@ class Trials:
     def held_out(self) -> float | None:
         """The mean of the held-out calls, if all have been made."""
         calls = [(b.number, trial.output) for b, _, trial in self.rest if b.generation == HELD_OUT]
-        is_complete = calls and len(calls) == calls[0][0]
-        return (
-            float(np.array([output for _, output in calls], float).mean()) if is_complete else None
-        )
+        if not calls or len(calls) != calls[0][0]:
+            return None
+        return float(np.array([output for _, output in calls], float).mean())
 
 
 def trial_rows(trials: Mapping[int, Trials], runs: int) -> dict[str, np.ndarray]:
@@ -127,7 +135,7 @@ def trials_frame(
 def _row(
     metadata: CellMetadata, run: dict[str, int], batch: Batch, trial: Trial
 ) -> dict[str, object]:
-    score = trial.output if isinstance(trial.output, Score) else Score(np.array([trial.output]))
+    score = as_score(trial.output)
     values = score.value + metadata.offset if metadata.offset else score.value
     values = [math.nan if trial.failure else value for value in values.tolist()]
     outputs: dict[str, Any] = {f"value_{index}": value for index, value in enumerate(values)}

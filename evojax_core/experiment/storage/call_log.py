@@ -6,7 +6,6 @@ the process is killed. The same file keeps the trials.
 
 import dataclasses
 import json
-import math
 import os
 from collections.abc import Container, Mapping
 from pathlib import Path
@@ -27,16 +26,9 @@ from evojax_core.experiment.storage import files
 from evojax_core.experiment.storage.trees import storable
 from evojax_core.settings.base import describe
 
-__all__ = ["Batch", "CallLog", "Output", "is_bare_failure"]
-
-FILE_NAME = "evojax-core-calls.jsonl"
+_FILE_NAME = "evojax-core-calls.jsonl"
 # The keys that locate a call in each line. The middle three are the fields of `Batch`.
 _FIELDS = "cell", "run", "generation", "batch", "candidates", "row"
-
-
-def is_bare_failure(output: Output) -> bool:
-    """Whether an output is a plain NaN or infinity, which fits any output structure."""
-    return isinstance(output, float) and not math.isfinite(output)
 
 
 @dataclasses.dataclass
@@ -61,7 +53,7 @@ class CallLog:
     """
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._path = None if folder is None else folder / FILE_NAME
+        self._path = None if folder is None else folder / _FILE_NAME
         self._cells: dict[str, dict[int, _RunLog]] = {}
         self.stored_keys: Mapping[str, str] = {}
         self._descriptor: int | None = None

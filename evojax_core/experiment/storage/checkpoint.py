@@ -20,10 +20,10 @@ from evojax_core.experiment.plan.cells import Cell, identify
 from evojax_core.experiment.plan.identity import differences, key_of
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.results.readout import evaluation_in, read_rows
-from evojax_core.experiment.results.trials import Trial
+from evojax_core.experiment.results.trials import Batch, Trial, is_bare_failure
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.experiment.storage import files, states
-from evojax_core.experiment.storage.call_log import Batch, CallLog, is_bare_failure
+from evojax_core.experiment.storage.call_log import CallLog
 from evojax_core.experiment.storage.file_index import FileIndex
 from evojax_core.experiment.storage.files import CheckpointError, Document
 from evojax_core.experiment.storage.matching import UNDO_HINT, Description, Matcher

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from evojax_core.experiment.plan.identity import Entries, differences, is_within, key_of
+from evojax_core.experiment.plan.identity import (
+    Entries,
+    differences,
+    is_accepted,
+    is_within,
+    key_of,
+    token_for,
+)
 from evojax_core.experiment.storage.files import CheckpointError, Document
-from evojax_core.kernels.digests import digest
 from evojax_core.settings.grouping import grouped
 
 UNDO_HINT = "Undo the change, or use another checkpoint folder. Nothing was changed."
@@ -47,7 +53,6 @@ class Matches:
 
     keys: list[str | None]
     superseded: set[str]
-    # The indices of cells that start again for a new budget.
     restarted: list[int]
 
 
@@ -58,7 +63,7 @@ class Matcher:
     Attributes:
         folder: The checkpoint folder, for messages.
         stored: The stored cells that hold work, by key, including superseded ones.
-        accepted: The user's `accept_changes`: codes of refusals, and names not to compare.
+        accepted: The user's `accept_changes`: tokens of refusals, and names not to compare.
         upgrades: A sentence for each package whose version changed, as a possible cause.
     """
 
@@ -135,13 +140,13 @@ class Matcher:
             key: self._changes(self.stored[key], cells[index]) + self._unverified(cells[index])
             for index, key in pairs.items()
         }
-        code = digest(*sorted({line for lines in changes.values() for line in lines}))[:8]
-        if not changes or code in self.accepted:
+        token = token_for(changes.values())
+        if not changes or token in self.accepted:
             return
         key = next(iter(changes))
         advice = (
-            f"If the stored runs are still valid, go on with accept_changes={code!r} (on the "
-            f"command line, --accept-changes {code}). If not, use another checkpoint folder."
+            f"If the stored runs are still valid, go on with accept_changes={token!r} (on the "
+            f"command line, --accept-changes {token}). If not, use another checkpoint folder."
         )
         if any(self._unverified(cells[index]) for index in pairs):
             advice += " Problem(version=...) vouches for what cannot be inspected."
@@ -168,18 +173,15 @@ class Matcher:
         return [
             sentence
             for name, sentence in differences(stored.code, cell.code).items()
-            if not is_within(name, modified) and not self._is_ignored(name)
+            if not is_within(name, modified) and not is_accepted(name, self.accepted)
         ]
 
     def _unverified(self, cell: Description) -> list[str]:
         """A sentence for each opaque object, unless the problem has a `version`."""
         if cell.code["problem's version"] != "None":
             return []
-        names = (name for name in cell.opaque if not self._is_ignored(name))
+        names = (name for name in cell.opaque if not is_accepted(name, self.accepted))
         return [f"{name} cannot be inspected, and may have changed" for name in names]
-
-    def _is_ignored(self, name: str) -> bool:
-        return any(f".{accepted}." in f".{name}." for accepted in self.accepted)
 
     def _refuse(self, stored: Description, changes: list[str], advice: str) -> NoReturn:
         text = "; ".join([*changes[:_MAX_LISTED], *self.upgrades])
