@@ -33,8 +33,9 @@ from evojax_core.experiment.plan.call import Call, Folder
 from evojax_core.experiment.plan.cells import Cell, make_cells
 from evojax_core.experiment.plan.grouping import make_groups
 from evojax_core.experiment.plan.seeds import Seed, integer_seed
-from evojax_core.experiment.results.readout import make_result, read_rows
+from evojax_core.experiment.results.readout import make_result
 from evojax_core.experiment.results.result import Result
+from evojax_core.experiment.results.rows import read_rows
 from evojax_core.experiment.results.trials import Batch, Trial, trial_rows
 from evojax_core.experiment.runtime.allocation import make_tables
 from evojax_core.experiment.runtime.processes import Processes
@@ -51,8 +52,8 @@ if TYPE_CHECKING:
     from evojax_core.experiment.storage.checkpoint import Checkpoint
 
 
-# Packing the trials has a fixed cost, so it is done for this many generations at once.
-_PACK_EVERY = 32
+# Compacting the log has a fixed cost, so it is done for this many generations at once.
+_COMPACT_EVERY = 32
 
 
 def _told() -> None:
@@ -198,7 +199,7 @@ class AskTell:
                 "name them: tell(values, solutions)."
             )
         told = {
-            candidate: candidate.among.trial(candidate.row, Outcome(value, math.nan))
+            candidate: candidate.source.trial(candidate.row, Outcome(value, math.nan))
             for candidate, value in zip(candidates, returned, strict=True)
         }
         self._check(told)
@@ -211,7 +212,7 @@ class AskTell:
         """The result of the completed generations so far, as `run` would give it."""
         with without_mesh():
             table = self._table()
-            rows = read_rows(table, table.state, 0, [0], is_final=True)
+            rows = read_rows(table, table.state, 0, [0], in_memory=True)
         rows |= trial_rows(self._log.snapshot(self._cell.key), 1)
         return make_result(self._cell.metadata, rows, Stop.RUNNING, single=True)
 
@@ -223,7 +224,7 @@ class AskTell:
         path = Path(folder).expanduser().resolve()
         with without_mesh(), _opened(path, self._initial_cell, self._call) as checkpoint:
             if self._output_spec is not None:
-                self._run.settle()
+                self._run.compact()
             trials = self._log.trials(self._cell.key, 0)
             untold = self._run.untold()
             batches: dict[Batch, dict[int, Trial]] = {}
@@ -301,8 +302,8 @@ class AskTell:
 
     def _advance(self) -> None:
         self._run.advance()
-        if self._output_spec is not None and self._run.stepper.generations % _PACK_EVERY == 0:
-            self._run.settle()
+        if self._output_spec is not None and self._run.stepper.generations % _COMPACT_EVERY == 0:
+            self._run.compact()
 
     def _asked(self) -> list[Candidate]:
         waiting = self._run.waiting
@@ -345,12 +346,12 @@ class AskTell:
         check = self._run.check if self._output_spec else OutputCheck(problem, output_spec)
         for index, output in enumerate(outputs):
             check(output, index)
-        for among, its in grouped(told, lambda candidate: candidate.among).items():
-            by_row = {candidate.row: told[candidate].output for candidate in its}
-            by_row |= self._run.logged_outputs(among.batch)
+        for source, group in grouped(told, lambda candidate: candidate.source).items():
+            by_row = {candidate.row: told[candidate].output for candidate in group}
+            by_row |= self._run.logged_outputs(source.batch)
             if not all(isinstance(output, float) for output in by_row.values()):
                 # This raises if the batch's integers cannot be ranked as floats.
-                answer_to(among.request, problem, output_spec, by_row)
+                answer_to(source.request, problem, output_spec, by_row)
         if self._output_spec is None:
             cell = self._initial_cell.with_output_spec(output_spec, self._call)
             if cell is not self._cell:
@@ -367,8 +368,8 @@ class AskTell:
 
 
 def _solutions_of(candidates: Sequence[Candidate]) -> list[PyTree]:
-    groups = itertools.groupby(candidates, lambda candidate: candidate.among)
-    return [x for among, its in groups for x in among.solutions([one.row for one in its])]
+    groups = itertools.groupby(candidates, lambda candidate: candidate.source)
+    return [x for source, group in groups for x in source.solutions([one.row for one in group])]
 
 
 def _equal(asked: PyTree, told: PyTree) -> bool:

@@ -20,9 +20,9 @@ from evojax_core.experiment.plan.cells import Cell, make_cells
 from evojax_core.experiment.plan.external import ExternalAlgorithm
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results.reader import Reader
-from evojax_core.experiment.results.readout import Rows
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.resume import Resumption
+from evojax_core.experiment.results.rows import Rows
 from evojax_core.experiment.results.starts import started_from
 from evojax_core.experiment.results.study import Study
 from evojax_core.experiment.runtime.allocation import make_tables

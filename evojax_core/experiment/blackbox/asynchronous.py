@@ -50,12 +50,12 @@ class AsynchronousRun(HostRun):
             np.asarray(limits.generations).item(), int(limits.evaluations) - initial_calls
         )
         count = min(count, allowed - started)
-        taken = {candidate.among.keys[candidate.row] for candidate in self.waiting}
+        taken = {candidate.key for candidate in self.waiting}
         proposals = self._proposals(started)
         repeats = 0
         while count > 0 and repeats < MAX_REPEATED_CANDIDATES:
             candidate = next(proposals)
-            key = candidate.among.keys[candidate.row]
+            key = candidate.key
             if self._reuses_outputs and (key in taken or key in self._first_calls):
                 repeats += 1
                 continue
@@ -66,7 +66,7 @@ class AsynchronousRun(HostRun):
             stepper.stop(Stop.EXHAUSTED)
 
     def record(self, candidate: Candidate, trial: Trial) -> None:
-        if candidate.among.batch is not None:
+        if candidate.source.batch is not None:
             super().record(candidate, trial)
             return
         batch = Batch(self._finished_calls + 1, 1, _DIGEST)
@@ -76,7 +76,7 @@ class AsynchronousRun(HostRun):
         return [
             (Batch(UNTOLD, index, ""), one.row, Trial(math.nan, genome=_genome_of(one)))
             for index, one in enumerate(self.waiting)
-            if one.among.batch is None
+            if one.source.batch is None
         ]
 
     def restore_untold(self) -> None:
@@ -112,7 +112,7 @@ class AsynchronousRun(HostRun):
         request = self.stepper.upcoming
         size = request.size
         # Rows that were handed out since the last generation must not be proposed again.
-        is_used = any(candidate.among.request is request for candidate in self.waiting)
+        is_used = any(candidate.source.request is request for candidate in self.waiting)
         draw = started
         while True:
             if is_used:
@@ -124,7 +124,7 @@ class AsynchronousRun(HostRun):
 
 
 def _genome_of(candidate: Candidate) -> list[np.ndarray]:
-    leaves = jax.tree.leaves(candidate.among.request.genomes)
+    leaves = jax.tree.leaves(candidate.source.request.genomes)
     return [np.array(leaf[candidate.row]) for leaf in leaves]
 
 

@@ -41,8 +41,8 @@ class Candidates:
         """Some solutions along a leading axis, in float64 arrays that the caller may change."""
         space = self.problem.space
         index = np.array(rows, int)
-        if self._array is not None:
-            return self._array[index]
+        if self._real_solutions is not None:
+            return self._real_solutions[index]
         parts = self.request.genomes, self.request.contexts
         genomes, contexts = jax.tree.map(lambda leaf: leaf[index], parts)
         if not self.problem.encoded:
@@ -51,7 +51,7 @@ class Candidates:
 
     def solutions(self, rows: Sequence[int]) -> list[PyTree]:
         """As `stacked`, but one by one, with Python values in place of NumPy scalars."""
-        if self._array is not None and self._array.ndim > 1:
+        if self._real_solutions is not None and self._real_solutions.ndim > 1:
             return list(self.stacked(rows))
         leaves, tree = jax.tree.flatten(self.stacked(rows))
 
@@ -68,15 +68,15 @@ class Candidates:
         problem = self.problem
         if not problem.trials or not self.count:
             return [None] * self.count
-        if self._array is not None:
-            leaves = [self._array[: self.count]]
+        if self._real_solutions is not None:
+            leaves = [self._real_solutions[: self.count]]
         else:
             genomes = jax.tree.map(lambda leaf: leaf[: self.count], self.request.genomes)
             distinct = genomes if problem.encoded else _distinct(problem.space, genomes)
             leaves = jax.tree.leaves(distinct)
         columns = [np.ascontiguousarray(x).reshape(self.count, -1).view(np.uint8) for x in leaves]
         rows = np.hstack(columns)
-        return list(map(key_of, rows))
+        return list(map(solution_key, rows))
 
     def call(self, rows: Sequence[int]) -> GuardedCall:
         """The function's call on these rows. Unless it is batched, there is one."""
@@ -102,7 +102,7 @@ class Candidates:
 
     def trial(self, row: int, outcome: Outcome) -> Trial:
         self.returned[row] = outcome.returned
-        return _trial(self.problem, outcome, self.keys[row], self._kept[row])
+        return _trial(self.problem, outcome, self.keys[row], self._trial_solutions[row])
 
     def evaluated(self) -> list[tuple[PyTree, object]]:
         """Each solution whose call has returned, with what it returned."""
@@ -110,8 +110,8 @@ class Candidates:
         return list(zip(self.solutions(rows), map(self.returned.get, rows), strict=True))
 
     @functools.cached_property
-    def _array(self) -> np.ndarray | None:
-        """On a `Real` space, all solutions. They are decoded once, and need no pytree handling."""
+    def _real_solutions(self) -> np.ndarray | None:
+        """All solutions of a `Real` space, which is spared the cost of pytrees; or else None."""
         if type(self.problem.space) is not Real or self.problem.encoded:
             return None
         return np.asarray(self.problem.space.present(self.request.genomes), np.float64)
@@ -121,7 +121,7 @@ class Candidates:
         return self.solutions(range(self.count))
 
     @functools.cached_property
-    def _kept(self) -> list[PyTree]:
+    def _trial_solutions(self) -> list[PyTree]:
         """Copies of the solutions for their trials, since the function may change its own."""
         if self.problem.trials and self.problem.space.size <= _MAX_KEPT_NUMBERS:
             solutions = self.solutions(range(self.count))
@@ -132,11 +132,17 @@ class Candidates:
 
 
 class Candidate(NamedTuple):
-    among: Candidates
+    """One row of a `Candidates`."""
+
+    source: Candidates
     row: int
 
+    @property
+    def key(self) -> bytes | None:
+        return self.source.keys[self.row]
 
-def key_of(content: np.ndarray | bytes) -> bytes:
+
+def solution_key(content: np.ndarray | bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=12).hexdigest().encode()  # type: ignore[arg-type]
 
 
@@ -147,7 +153,7 @@ def trial_on_vector(
     function = problem.bound(solution.copy(), None, 1)
     outcome = make_call(GuardedCall(function, problem.catch, problem.timeout, os.getpid()))
     is_kept = problem.trials and solution.size <= _MAX_KEPT_NUMBERS
-    key = key_of(solution) if problem.trials else None
+    key = solution_key(solution) if problem.trials else None
     return _trial(problem, outcome, key, solution if is_kept else None)
 
 

@@ -1,36 +1,31 @@
 """The host problems of one call: finds their output structures, and advances their runs."""
 
 import collections
-import functools
 import math
-import operator
 import time
 from collections.abc import Callable, Mapping
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from evojax_core.algorithms.base.population import OutputSpec, Population
-from evojax_core.engine.tracking import RunStats
+from evojax_core.algorithms.base.population import OutputSpec
 from evojax_core.experiment.blackbox.asynchronous import AsynchronousRun, start_run
 from evojax_core.experiment.blackbox.evaluator import MAX_RUNS_ON_EXECUTOR, Evaluator, Owner, Task
 from evojax_core.experiment.blackbox.external import ExternalDriver
 from evojax_core.experiment.blackbox.held_out import HeldOutCalls
 from evojax_core.experiment.blackbox.outputs import OutputCheck, output_spec_of
+from evojax_core.experiment.blackbox.partial_stats import stats_with_calls
 from evojax_core.experiment.blackbox.runs import HostRun
 from evojax_core.experiment.blackbox.stepper import HostStepper
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell
 from evojax_core.experiment.plan.grouping import Group, make_groups
 from evojax_core.experiment.plan.structure import layout_of
+from evojax_core.experiment.results.members import index_arrays
 from evojax_core.experiment.results.trials import HELD_OUT, Output, is_bare_failure
 from evojax_core.experiment.runtime.clock import Clock
 from evojax_core.experiment.runtime.interrupts import Interrupts
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.experiment.storage.call_log import CallLog
-from evojax_core.kernels.costs import is_valid
-from evojax_core.kernels.trees import take
 from evojax_core.settings.grouping import grouped
 
 # Long enough to hide the cost of writing runs back into their tables.
@@ -102,13 +97,13 @@ class HostDriver:
             )
             self._checks[key] = OutputCheck(first.problem, output_specs[key])
         with self._clock.paused():
-            settled = [
+            cells = [
                 cell.with_output_spec(output_specs[cell.metadata.problem_key], self._call)
                 if cell.problem.host
                 else cell
                 for cell in cells
             ]
-        return settled, failure
+        return cells, failure
 
     def enqueue(self, tables: list[RunTable]) -> None:
         self._tables = tables
@@ -127,7 +122,7 @@ class HostDriver:
                 elif (has_time and not self._active) or not self._has_calls():
                     break
                 elif (entry := self._active.get(self._wait())) and entry[0].can_advance:
-                    self._go_on(*entry)
+                    self._advance(*entry)
             else:
                 return True
         finally:
@@ -214,9 +209,9 @@ class HostDriver:
             run.stepper = self._stepper(table, row)
         self._log.discard(*key, HELD_OUT)
         self._active[run] = run, table, row
-        self._go_on(run, table, row)
+        self._advance(run, table, row)
 
-    def _go_on(self, run: HostRun, table: RunTable, row: int) -> None:
+    def _advance(self, run: HostRun, table: RunTable, row: int) -> None:
         run.advance(table.pause_at)
         is_paused = run.stepper.generations >= table.pause_at and run.stepper.request is not None
         if not is_paused:
@@ -233,14 +228,14 @@ class HostDriver:
         if isinstance(run, AsynchronousRun) and run.stepper.has_begun:
             workers = self._evaluator.workers or run.stepper.upcoming.size
             count = max(math.ceil(workers / sharing) - sum(run.waiting.values()), 0)
-        turn = run.handed_out
+        priority = run.handed_out
         handed = run.hand_out(count)
-        if handed and handed[0].among.problem.batched and count is None:
+        if handed and handed[0].source.problem.batched and count is None:
             rows = [candidate.row for candidate in handed]
-            self._evaluator.add(Task(run, handed[0].among, rows), turn)
+            self._evaluator.add(Task(run, handed[0].source, rows), priority)
             return
         for offset, (candidates, row) in enumerate(handed):
-            self._evaluator.add(Task(run, candidates, [row]), turn + offset)
+            self._evaluator.add(Task(run, candidates, [row]), priority + offset)
 
     def _score_held_out(self) -> None:
         tables = [table for table in self._tables if table.cells[0].problem.host]
@@ -261,7 +256,7 @@ class HostDriver:
 
     def _count_logged(self, table: RunTable, row: int) -> None:
         key = table.cell_of(row).key, row % table.runs
-        self._log.settle(*key, int(table.generations[row]))
+        self._log.compact(*key, int(table.generations[row]))
         if not any(batch.generation > HELD_OUT for batch in self._log.batches(*key)):
             return
         run = self._resumed(table, row)
@@ -272,13 +267,8 @@ class HostDriver:
             # The error that this batch raised is already on its way to the user.
             answers = run.stepper.answers
         self._write_back(run, table, row)
-        calls = [
-            jax.tree.map(operator.itemgetter(is_call), scored)
-            for scored, is_call in answers
-            if np.any(is_call)
-        ]
-        if calls:
-            table.set_partial_stats(row, _with_calls(run.stepper, calls))
+        if calls := [index_arrays(scored, mask) for scored, mask in answers if np.any(mask)]:
+            table.set_partial_stats(row, stats_with_calls(run.stepper, calls))
 
     def _write_back(self, run: HostRun, table: RunTable, row: int) -> None:
         if table.archives is not None:
@@ -286,7 +276,7 @@ class HostDriver:
                 table.archives.add(row, log)
             run.stepper.logs.clear()
         table.write_row(row, run.stepper.stage, run.stepper.state())
-        run.settle()
+        run.compact()
 
     def _resumed(self, table: RunTable, row: int) -> HostRun:
         check = self._checks[table.cell_of(row).metadata.problem_key]
@@ -303,29 +293,3 @@ class HostDriver:
                 (self._groups[cell],) = make_groups([cell], self._call.recorder)
                 layout_of(self._groups[cell].structure)
         return self._groups[cell]
-
-
-def _with_calls(stepper: HostStepper, calls: list[Population]) -> RunStats:
-    """The run's statistics, counting the finished calls of its unfinished generation."""
-    search = stepper.cell.search
-    stats = stepper.layout.tree.unflatten(stepper.state()).run.stats
-    with stepper.cell.options.applied():
-        if not stepper.generations:
-            blank = take(search.objective.blank(1), 0)
-            stats = RunStats.open(blank, search.milestones, search.triggers)
-        for scored in calls:
-            stats = _updated_stats(
-                stats, scored, search.milestones, search.triggers, search.objective.changes
-            )
-        return jax.device_get(stats)
-
-
-@functools.partial(jax.jit, static_argnums=4)
-def _updated_stats(
-    stats: RunStats, scored: Population, milestones: jax.Array, triggers: jax.Array, changes: bool
-) -> RunStats:
-    if changes:
-        # If the objective is noisy or timed, only a complete generation can update the best.
-        return stats.counting(len(scored), (~is_valid(scored.costs)).sum())
-    genome_at = functools.partial(take, scored.genomes)
-    return stats.enter(scored, genome_at, jnp.int32(len(scored)), None, milestones, triggers)

@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
 
 class Evaluator:
-    """Makes the calls that are added, lowest `turn` first.
+    """Makes the calls that are added, lowest `priority` first.
 
     Attributes:
         workers: How many calls can run at once, or None if the executor does not say.
@@ -58,8 +58,8 @@ class Evaluator:
     def is_busy(self) -> bool:
         return bool(self._queue or self._in_flight)
 
-    def add(self, task: Task, turn: int = 0) -> None:
-        heapq.heappush(self._queue, (turn, next(self._serials), task))
+    def add(self, task: Task, priority: int = 0) -> None:
+        heapq.heappush(self._queue, (priority, next(self._serials), task))
 
     def wait(self) -> Owner | None:
         """The owner of the next call to finish, or None if none does within a moment."""

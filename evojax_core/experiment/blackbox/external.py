@@ -143,7 +143,7 @@ class ExternalDriver:
             if progress.evaluations > table.generations[row] or progress.error is None:
                 _write(table, row, progress)
             if progress.error is None:
-                self._log.settle(*key, progress.evaluations)
+                self._log.compact(*key, progress.evaluations)
 
 
 def _improvements(cell: Cell, progress: Progress) -> Improvements:
@@ -202,6 +202,7 @@ def _write(table: RunTable, row: int, progress: Progress) -> None:
 
 
 def _stop_reason(table: RunTable, row: int) -> Stop:
+    """The rules that `check_call` allows. The engine's are traced, and this is called per run."""
     limits = table.cell_of(row).limits
     run = table.state.run
     cost = run.stats.best.costs[row]

@@ -16,7 +16,7 @@ from evojax_core.algorithms.base.population import Population
 from evojax_core.engine.objective import EvalContext, EvalRequest, Objective
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
-from evojax_core.experiment.blackbox.candidates import Candidates, key_of, trial_on_vector
+from evojax_core.experiment.blackbox.candidates import Candidates, solution_key, trial_on_vector
 from evojax_core.experiment.blackbox.evaluator import POLL_SECONDS
 from evojax_core.experiment.blackbox.outputs import OutputCheck, answer_to, output_spec_of
 from evojax_core.experiment.blackbox.timeouts import GuardedCall, Outcome
@@ -184,7 +184,7 @@ class _HostScorer:
         problem = self._run.problem
         number = self._progress.evaluations + 1
         content = b"".join(leaf.tobytes() for leaf in jax.tree.leaves(genome))
-        batch = Batch(number, 0, key_of(content).decode())
+        batch = Batch(number, 0, solution_key(content).decode())
         if (trial := self._run.logged.get(batch)) is None:
             trial = self._new_trial(genome)
             if isinstance(trial.output, Score) and trial.output.value.size > 1:
@@ -197,9 +197,8 @@ class _HostScorer:
             return math.inf if math.isnan(cost) else cost, output
         spec = output_spec_of(problem, [output])
         assert spec is not None, "Only a float is a bare failure."
-        return float(
-            answer_to(request_for(np.zeros(1)), problem, spec, {0: output}).costs[0]
-        ), output
+        scored = answer_to(request_for(np.zeros(1)), problem, spec, {0: output})
+        return float(scored.costs[0]), output
 
     def _new_trial(self, genome: Genomes) -> Trial:
         if self._takes_genomes:

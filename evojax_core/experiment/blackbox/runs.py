@@ -100,12 +100,12 @@ class HostRun:
         return candidates
 
     def record(self, candidate: Candidate, trial: Trial) -> None:
-        assert candidate.among.batch is not None
-        self._log_trial(candidate, candidate.among.batch, trial)
+        assert candidate.source.batch is not None
+        self._log_trial(candidate, candidate.source.batch, trial)
 
-    def settle(self) -> None:
-        """Note that the completed generations are stored, and will not be replayed."""
-        self._log.settle(*self._log_key, self.stepper.generations)
+    def compact(self) -> None:
+        """Pack the log of the completed generations, which are stored and need no replay."""
+        self._log.compact(*self._log_key, self.stepper.generations)
 
     def logged_outputs(self, batch: Batch | None) -> dict[int, Output]:
         """The outputs of a batch's finished calls, by row."""

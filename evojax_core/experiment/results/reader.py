@@ -12,8 +12,8 @@ from evojax_core.experiment.plan.cells import Cell
 from evojax_core.experiment.plan.identity import ProblemIdentity
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results.lazy_copy import LazyCopy, copy_views
-from evojax_core.experiment.results.readout import Rows, read_rows
 from evojax_core.experiment.results.resume import Resumption
+from evojax_core.experiment.results.rows import Rows, read_rows
 from evojax_core.experiment.results.saved_runs import SavedRuns
 from evojax_core.experiment.results.trials import Trials, trial_rows
 from evojax_core.experiment.runtime.table import RunTable
@@ -75,7 +75,7 @@ class Reader:
                     keywords=keywords,
                     function=cell.problem.fn if identity.opaque else None,
                 )
-                rows = read_rows(table, state, index, own_rows, is_final=True)
+                rows = read_rows(table, state, index, own_rows, in_memory=True)
                 rows |= trial_rows(saved.calls, table.runs)
                 large = {name: self._lazy(rows.pop(name)) for name in _LARGE_ROWS if name in rows}
                 rows_of[cell] = copy_views(rows) | large | {"saved": saved}

@@ -14,8 +14,9 @@ from evojax_core.engine.stopping import Stop
 from evojax_core.experiment.plan.budget import DEFAULT_ERRORS
 from evojax_core.experiment.plan.metadata import CellMetadata
 from evojax_core.experiment.results import combine, naming
-from evojax_core.experiment.results.readout import Rows, make_result
+from evojax_core.experiment.results.readout import make_result
 from evojax_core.experiment.results.result import Result
+from evojax_core.experiment.results.rows import Rows
 from evojax_core.experiment.results.solution_sets import Front, are_comparable, shared_reference
 from evojax_core.settings.grouping import grouped
 

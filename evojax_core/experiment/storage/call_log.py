@@ -116,11 +116,11 @@ class CallLog:
             while line:
                 line = line[os.write(self._descriptor, line) :]
 
-    def settle(self, cell: str, run: int, generations: int) -> None:
+    def compact(self, cell: str, run: int, generations: int) -> None:
         """Pack the trials of a run's first `generations`, which need no replay any more."""
         log = self._run(cell, run)
-        settled = [batch for batch in log.batches if HELD_OUT < batch.generation <= generations]
-        entries = _entries({batch: log.batches.pop(batch) for batch in settled})
+        stored = [batch for batch in log.batches if HELD_OUT < batch.generation <= generations]
+        entries = _entries({batch: log.batches.pop(batch) for batch in stored})
         kept = [entry for entry in entries if entry[2].key is not None]
         log.packed += (PackedTrials(kept),) if kept else ()
         self._needs_rewrite |= len(kept) < len(entries)

@@ -19,7 +19,7 @@ from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.cells import Cell, identify
 from evojax_core.experiment.plan.identity import differences, key_of
 from evojax_core.experiment.plan.structure import layout_of
-from evojax_core.experiment.results.readout import evaluation_in, read_rows
+from evojax_core.experiment.results.rows import evaluation_in, read_rows
 from evojax_core.experiment.results.trials import Batch, Trial, is_bare_failure
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.experiment.storage import files, states

@@ -12,7 +12,7 @@ import numpy as np
 
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.metadata import CellMetadata
-from evojax_core.experiment.results.readout import Rows
+from evojax_core.experiment.results.rows import Rows
 from evojax_core.experiment.results.trials import trial_rows
 from evojax_core.experiment.storage import files, format1
 from evojax_core.experiment.storage.call_log import CallLog

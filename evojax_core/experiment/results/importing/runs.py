@@ -12,8 +12,9 @@ from evojax_core.engine.stopping import MAX_GENERATIONS, Stop
 from evojax_core.experiment.plan.budget import Budget, check_real, error_levels
 from evojax_core.experiment.plan.metadata import CellMetadata, Scalar
 from evojax_core.experiment.results.improvements import Improvements
-from evojax_core.experiment.results.readout import Rows, make_result
+from evojax_core.experiment.results.readout import make_result
 from evojax_core.experiment.results.result import Result
+from evojax_core.experiment.results.rows import Rows
 from evojax_core.kernels.costs import to_costs, worst
 from evojax_core.kernels.digests import digest
 from evojax_core.settings.grouping import grouped
