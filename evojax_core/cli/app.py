@@ -85,6 +85,8 @@ def sweep(
     Exit codes: 0 done; 1 some runs never had a valid value; 2 bad input; 3 the folder holds other
     work, is in use or cannot be written; 4 another process failed; 130 interrupted; 143 terminated.
     """
+    experiment = experiment.expanduser()
+    out = out.expanduser()
     if experiment == Path("example") and not experiment.is_file():
         experiment = _EXAMPLE
     with _errors_as_exit_codes():
@@ -147,7 +149,7 @@ def paper(
     os.environ["MPLBACKEND"] = "svg"
     with _errors_as_exit_codes():
         study = combined(sources, select or ())
-        out = out or _folder_of(sources[0]) / "paper"
+        out = out.expanduser() if out else _folder_of(sources[0]) / "paper"
         out.mkdir(parents=True, exist_ok=True)
         for name, write in files_of(study, figures):
             try:
@@ -163,6 +165,7 @@ def example() -> None:
 
 
 def _folder_of(source: Path) -> Path:
+    source = source.expanduser()
     return source if source.is_dir() else source.parent
 
 

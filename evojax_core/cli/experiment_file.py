@@ -34,7 +34,8 @@ def read_experiment(path: Path) -> Table:
         document = parse(path)
         document.pop("studies", None)
         if quoted := [key for key in _SETTINGS if isinstance(document.get(key), str)]:
-            raise ValueError(f"{quoted[0]} must be a number, with no quotes or unit.")
+            kind = "true or false" if quoted[0] == "unbounded_archive" else "a number"
+            raise ValueError(f"{quoted[0]} must be {kind}, with no quotes or unit.")
         algorithms: dict[str, list[object]] = {}
         for location, entry in entries_of(document, "algorithms"):
             with error_context(location):

@@ -29,7 +29,7 @@ _READERS: dict[str, Callable[..., Study]] = {
 def combined(sources: Sequence[Path], selections: Sequence[str]) -> Study:
     """The sum of the sources, filtered by conditions such as "dimension=2,5"."""
     studies = []
-    for source in sources:
+    for source in map(Path.expanduser, sources):
         found = listed_in(source) if source.suffix == ".toml" else [_read(source, {})]
         if not found:
             raise ValueError(f"{source} lists no [[studies]]. Give the folder of its sweep.")

@@ -88,6 +88,7 @@ def test_ordinary_variants_read_the_same(text, tmp_path):
         (CLEAN.replace("[[algorithms]]", "[[algorithm]]"), "Did you mean 'algorithms'?"),
         (CLEAN.replace('type = "GA"', 'typ = "GA"'), "needs a type"),
         (CLEAN + "seed = 1\n", "'seed' belongs at the top"),
+        ('unbounded_archive = "true"\n' + CLEAN, "must be true or false"),
         (CLEAN.replace("= 10", '= "10"'), "must be an integer, not '10'"),
         (CLEAN.replace("0.1,", "-0.1,"), "sigma must be at least 0"),
         (CLEAN.replace("runs = 2", "runs = "), "line 2"),
@@ -169,6 +170,14 @@ def test_the_users_own_tables_and_report_are_never_replaced(sweep, tmp_path):
     assert "report-2.html" in CliRunner().invoke(cli.app, ["report", str(out)]).stdout
     contents = [(out / name).read_text() for name in ("summary.csv", "report.html", "runs.csv")]
     assert contents == ["mine", "mine", "edited"]
+
+
+def test_a_tilde_that_the_shell_has_left_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "study.toml").write_text(CLEAN)
+    assert CliRunner().invoke(cli.app, ["sweep", "~/study.toml", "--out=~/out"]).exit_code == 0
+    assert (tmp_path / "out" / "runs.csv").exists()
 
 
 def test_a_slurm_task_alone_on_its_node_takes_all_its_gpus(monkeypatch):

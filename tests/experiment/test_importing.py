@@ -233,6 +233,11 @@ def test_a_csv_as_people_save_it(text, tmp_path):
         (CSV.replace("007,2", "007,1"), "line 3: run 1 of A on 007 has an earlier row"),
         (CSV.replace("run", "x").replace("2,10000", "2,5"), "line 3: .* Add a column 'run'"),
         (CSV.replace(",9,", ",9.5,"), "line 4: evaluations must be an integer"),
+        (CSV.replace(",9,", ",1.500,"), "line 4: .* not '1.500'.* pass decimal=','"),
+        (
+            CSV.replace(",", ";").replace(".", ",").replace(";9;", ";1,500;"),
+            r"line 4: .* not '1,500'.* pass decimal='\.'",
+        ),
         (CSV.replace("B", ""), "line 4: it has no algorithm"),
         (CSV.replace("B", "a"), "line 4: 'a' and the earlier 'A' are nearly the same"),
         (CSV.replace("value", "cost"), "no column 'value'"),
@@ -257,3 +262,28 @@ def test_a_table_with_its_own_names_and_several_dimensions():
     assert study.select(dimension=5).summary()["median"].tolist() == [4, 8]
     assert study["A", 0].best.value == 9
     assert study.ranks()["algorithm"].tolist() == ["A", "B"]
+
+
+@pytest.fixture
+def timed():
+    rows = {"algorithm": "DE", "problem": "p", "error": [0, 1, 0], "hitting_time": [7, None, 9]}
+    return evo.Study.from_dataframe(pd.DataFrame(rows).assign(evaluations=10))
+
+
+def test_selected_runs_keep_their_imported_hitting_times(timed):
+    assert timed[0, 0][2].hitting_time == 9
+    np.testing.assert_array_equal(timed[0, 0][:2].hitting_time, [7, np.nan])
+
+
+def test_a_study_says_how_it_is_indexed(timed):
+    for index in ("DE", 0, (0, 0, 0)):
+        with pytest.raises(TypeError, match=r"study\[algorithm, problem\]"):
+            timed[index]
+    with pytest.raises(IndexError, match="There are 1 problems"):
+        timed[0, 1]
+
+
+def test_a_study_is_written_to_the_home_folder_that_it_is_read_from(timed, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    timed.to_csv("~/runs.csv")
+    assert evo.Study.from_dataframe("~/runs.csv")[0, 0].runs == 3

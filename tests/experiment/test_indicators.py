@@ -194,3 +194,14 @@ def test_attainment_plot_of_one_run_passes_through_its_front():
     ax = front.plot_attainment()
     np.testing.assert_array_equal(ax.lines[-1].get_xydata()[1::2], front.values)
     plt.close(ax.figure)
+
+
+def test_fronts_are_plotted_although_an_algorithm_has_not_run_on_the_problem():
+    problems = [problem(goals, name=name) for name in "pq"]
+    whole = evo.sweep({"A": NSGA2, "B": NSGA2}, problems, generations=2)
+    study = whole.select(algorithm="A", problem="p") + whole.select(algorithm="B")
+    for plot in (study.plot_fronts, study.plot_attainment):
+        labels = [text.get_text() for text in plot("q").get_legend().get_texts()]
+        assert "B" in labels
+        assert "A" not in labels
+    plt.close("all")

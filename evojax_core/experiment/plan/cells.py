@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -218,7 +218,7 @@ def _objectives(
 
 def _goals(
     problem: Problem, objective: Objective, call: Call
-) -> tuple[Limits, list[float], np.ndarray | None, np.ndarray | None]:
+) -> tuple[Limits, list[float], Any, Any]:
     """The limits; the errors and the costs whose hitting times are kept; the snapshot triggers."""
     output_spec = objective.output_spec
     limits = call.budget.on(problem.space.size).limits(problem, output_spec)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree, Real
 
-from evojax_core.experiment.results.members import Members, position
+from evojax_core.experiment.results.members import Members, index_arrays, position
 from evojax_core.experiment.results.saved_runs import SavedRuns
 from evojax_core.experiment.results.solution_sets import Archive, Front
 
@@ -227,16 +227,22 @@ class Result:
 
     def __getitem__(self, runs: int | slice | Sequence[int] | np.ndarray) -> "Result":
         count = len(self)
+        chosen: Any
         if isinstance(runs, slice) or np.ndim(runs) == 1:
             chosen = np.arange(count)[runs]
             if not chosen.size:
                 raise IndexError("This selects no run.")
             selection = self._select(chosen, False)
         else:
-            run = position(runs, count, "runs")
-            selection = self._select(slice(run, run + 1), True)
+            chosen = position(runs, count, "runs")
+            selection = self._select(slice(chosen, chosen + 1), True)
+        # A study or an importer may have changed these since the result was built.
         return dataclasses.replace(
-            selection, algorithm=self.algorithm, problem=self.problem, seed=None
+            selection,
+            algorithm=self.algorithm,
+            problem=self.problem,
+            hitting_time=index_arrays(self.hitting_time, chosen),
+            seed=None,
         )
 
     @functools.cached_property

@@ -52,7 +52,7 @@ class Spreadsheet:
             for role, position in self._positions(self.headers).items()
         }
         written = [r for r in numeric if r in self and not is_numeric_dtype(self._columns[r])]
-        self._columns |= self._parsed(written, decimal, delimiter)
+        self._numbers = self._columns | self._parsed(written, decimal, delimiter)
 
     def __contains__(self, role: str) -> bool:
         return role in self._columns
@@ -75,7 +75,24 @@ class Spreadsheet:
             raise self.error(rows[0], f"{pair} are nearly the same {role}. Rename one")
 
     def numbers(self, role: str) -> np.ndarray:
-        return self._columns[role].to_numpy(float, na_value=np.nan)
+        return self._numbers[role].to_numpy(float, na_value=np.nan)
+
+    def refuse_number(self, role: str, is_bad: np.ndarray | pd.Series, rule: str) -> None:
+        """As `refuse`, with the cell's text, and advice if its decimal mark may group thousands."""
+
+        def message(row: int) -> str:
+            text = self.text(role)[row]
+            broken = f"{role} must be {rule}, not {text!r}"
+            grouped = re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", text)
+            if grouped is None:
+                return broken
+            other = "," if grouped[1] == "." else "."
+            return (
+                f"{broken}. If {grouped[1]!r} separates thousands there, remove it; or if it does "
+                f"so in all columns, pass decimal={other!r}"
+            )
+
+        self.refuse(is_bad, message)
 
     def refuse(self, is_bad: np.ndarray | pd.Series, message: str | Callable[[int], str]) -> None:
         """Raise an error about the first row of a mask, if there is one."""

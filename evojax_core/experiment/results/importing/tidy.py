@@ -85,8 +85,9 @@ def _rows(sheet: Spreadsheet) -> pd.DataFrame:
         ("hitting_time", rows["hitting_time"].isna()),
     ):
         is_count = rows[role].between(1, MAX_EVALUATIONS) & (rows[role] % 1 == 0)
-        message = f"{role} must be an integer from 1 to {MAX_EVALUATIONS:,}"
-        sheet.refuse(~(is_count | is_exempt), message)
+        sheet.refuse_number(
+            role, ~(is_count | is_exempt), f"an integer from 1 to {MAX_EVALUATIONS:,}"
+        )
     cell = ["algorithm", "problem", "dimension", "instance"]
     if "run" not in sheet:
         sheet.refuse(

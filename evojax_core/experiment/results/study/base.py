@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evojax_core.experiment.plan.metadata import CellMetadata
+from evojax_core.experiment.results.members import position
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.solution_sets import are_comparable, shared_reference
 from evojax_core.experiment.results.study import combine, naming
@@ -41,8 +42,15 @@ class StudyBase:
         return naming.swept_settings(self._metadata)
 
     def __getitem__(self, cell: tuple[int | str, int | str]) -> Result:
-        axes = zip(cell, (self.algorithms, self.problems), strict=True)
-        key = tuple(name if isinstance(name, str) else names[name] for name, names in axes)
+        if not isinstance(cell, tuple) or len(cell) != 2:
+            raise TypeError(
+                f"Index a study as study[algorithm, problem], not by {cell!r}. To keep several "
+                "cells, use select(); to go through them all, use `results`."
+            )
+        key = (
+            name_of(cell[0], self.algorithms, "algorithms"),
+            name_of(cell[1], self.problems, "problems"),
+        )
         for result in self.results:
             if (result.algorithm, result.problem) == key:
                 return result
@@ -114,3 +122,7 @@ class StudyBase:
         from evojax_core.analysis import ranking
 
         return ranking.rank(self._trials)
+
+
+def name_of(item: int | str, names: list[str], items: str) -> str:
+    return item if isinstance(item, str) else names[position(item, len(names), items)]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from evojax_core.experiment.results.solution_sets import Front
 from evojax_core.experiment.results.study import combine
-from evojax_core.experiment.results.study.base import StudyBase
+from evojax_core.experiment.results.study.base import StudyBase, name_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +47,7 @@ class StudyPlots(StudyBase):
 
         fronts = self._fronts_on(problem)
         points = {name: front.values[run] for name, front in fronts.items()}
-        return plots.pareto(points, fronts[self.algorithms[0]].optimal, ax=ax)
+        return plots.pareto(points, next(iter(fronts.values())).optimal, ax=ax)
 
     def plot_attainment(self, problem: int | str = 0, *, ax: Axes | None = None) -> Axes:
         """Plot the region that half of each algorithm's runs attain, on two objectives.
@@ -64,9 +64,8 @@ class StudyPlots(StudyBase):
         from evojax_core.analysis import attainment
 
         fronts = self._fronts_on(problem)
-        first = fronts[self.algorithms[0]]
-        styles = self._palette.styles
-        runs = {name: fronts[name].by_run() for name in styles}
+        first = next(iter(fronts.values()))
+        runs = {name: fronts[name].by_run() for name in self._palette.styles if name in fronts}
         return attainment.plot(runs, first.maximize, first.optimal, ax=ax)
 
     def plot_ecdf(
@@ -188,8 +187,12 @@ class StudyPlots(StudyBase):
         return tuning_plots.heatmap(*tuning.by_settings(rankings, names), ax=ax)
 
     def _fronts_on(self, problem: int | str) -> dict[str, Front]:
-        fronts = {name: front for name in self.algorithms if (front := self[name, problem].front)}
-        if len(fronts) < len(self.algorithms):
+        """By algorithm. In a sum of studies, some may not have run on this problem."""
+        name = name_of(problem, self.problems, "problems")
+        if name not in self.problems:
+            raise KeyError(f"There is no problem {name!r}. See study.problems.")
+        fronts = {r.algorithm: r.front for r in self.results if r.problem == name and r.front}
+        if not fronts:
             raise ValueError(f"The problem {problem!r} has one objective, and so no front.")
         return fronts
 

@@ -210,7 +210,7 @@ class Study(StudyTables, StudyPlots):
         """
         from evojax_core.analysis import tables
 
-        tables.write_csv(self.to_dataframe() if table is None else table, Path(path))
+        tables.write_csv(self.to_dataframe() if table is None else table, Path(path).expanduser())
 
     def to_latex(self, table: DataFrame | Table | None = None) -> str:
         """Format a table for LaTeX.
@@ -234,7 +234,7 @@ class Study(StudyTables, StudyPlots):
         from evojax_core.analysis import report
 
         page = report.page(self._trials, self._final_rankings, self._palette, self.call)
-        Path(path).write_text(page, "utf-8")
+        Path(path).expanduser().write_text(page, "utf-8")
 
     def export_coco(self, folder: Folder) -> list[Path]:
         """Write the runs on `bbob` or `bbob_mixint` problems in COCO's format, for cocopp.
@@ -247,7 +247,7 @@ class Study(StudyTables, StudyPlots):
         """
         from evojax_core.analysis import export
 
-        return export.coco(self._trials, Path(folder))
+        return export.coco(self._trials, Path(folder).expanduser())
 
     def export_ioh(self, folder: Folder) -> list[Path]:
         """Write the runs in IOHprofiler's format, for iohinspector and IOHanalyzer.
@@ -260,7 +260,7 @@ class Study(StudyTables, StudyPlots):
         """
         from evojax_core.analysis import export
 
-        return export.ioh(self._trials, Path(folder))
+        return export.ioh(self._trials, Path(folder).expanduser())
 
     def __repr__(self) -> str:
         runs = sum(result.runs or 1 for result in self.results)
