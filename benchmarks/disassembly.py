@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import nvidia
 
-from evojax_core.fused import cuda
-from evojax_core.fused.schedule import WARP
+from evojax_core.fused.gpu import cuda
+from evojax_core.fused.gpu.schedule import WARP
 
 
 class Figures(NamedTuple):

@@ -13,8 +13,8 @@ from evojax_core.experiment import execute
 from evojax_core.experiment.plan.grouping import make_groups
 from evojax_core.experiment.plan.placement import Placement
 from evojax_core.experiment.runtime.executable import Executable
-from evojax_core.experiment.runtime.fused import FusedExecutable, with_merged_tables
-from evojax_core.fused import cuda
+from evojax_core.experiment.runtime.fused import FusedGpuExecutable, with_merged_tables
+from evojax_core.fused.gpu import cuda
 from evojax_core.kernels.xla.target import Target
 
 # XLA's description of the device, with the figures of NVIDIA's data sheet for the H100 SXM.
@@ -69,7 +69,7 @@ def lowered(call, backend):
     (group,) = make_groups(cells, arguments.recorder)
     kind = Executable
     if backend == "fused":
-        kind = FusedExecutable
+        kind = FusedGpuExecutable
         group = with_merged_tables(group)
     runs = (arguments.runs or 1) * len(group.shared_inputs[0].cells)
     placement = Placement((_device(),), runs, False, Target.on("gpu").microbatch_bytes)

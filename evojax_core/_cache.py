@@ -5,9 +5,11 @@ import functools
 import hashlib
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import jax
 import platformdirs
 
 from evojax_core._compat import persistently_cached
@@ -24,6 +26,19 @@ def cached_kernel(key: Sequence[str], suffix: str, build: Callable[[Path], objec
     if not (folder / name).exists():
         _write_atomically(folder / name, build)
     return folder / name
+
+
+def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, kept among the executables unless JAX's cache is switched off."""
+    if not jax.config.jax_enable_compilation_cache:
+        return build()
+    cache = ExecutableCache()
+    # zlib's checksum catches a damaged file, as well as a missing one.
+    with contextlib.suppress(zlib.error):
+        return zlib.decompress(cache.get(key) or b"")
+    built = build()
+    cache.put(key, zlib.compress(built))
+    return built
 
 
 @contextlib.contextmanager

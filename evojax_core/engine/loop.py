@@ -1,6 +1,7 @@
 """A chunk of generations for a batch of runs: the one function that `run` and `sweep` compile."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -94,6 +95,11 @@ def run_chunk(
         def one(inputs: ChunkInputs, *args: PyTree) -> T:
             return function(inputs.search, inputs.limits, *args)
 
+        if is_fused():
+            # The batch is of one run, and without `vmap` its branches stay branches.
+            return lambda *args: jax.tree.map(
+                _with_axis, one(inputs, *jax.tree.map(_without_axis, args))
+            )
         return lambda *args: jax.vmap(one, (in_axes, *[0] * len(args)))(inputs, *args)
 
     @per_run
@@ -162,3 +168,7 @@ def run_chunk(
     return ChunkState(
         carry.run, carry.history, mean_of(carry.run), carry.stop_reason
     ), carry.completed
+
+
+_with_axis = functools.partial(lax.expand_dims, dimensions=[0])
+_without_axis = functools.partial(lax.squeeze, dimensions=[0])

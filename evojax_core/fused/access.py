@@ -1,11 +1,13 @@
 """Which elements of its operands one element of a node depends on."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from evojax_core.fused.graph import Node
 from evojax_core.fused.indexing import ZERO, Element, Index, dot, ravel, unravel
 
+T = TypeVar("T")
 # An array, and a flat index into it.
 Access = tuple[Node, Index]
 
@@ -37,6 +39,29 @@ def operands(node: Node, index: Index) -> list[Access]:
         source, starts = addressed(node, unravel(index, node.shape))
         return [*((start.array, start.index) for start in starts), (node.args[0], source)]
     return [(arg, index if arg.size > 1 else ZERO) for arg in node.args]
+
+
+def evaluate(
+    element: Access,
+    known: dict[Access, T],
+    directly: Callable[[Node, Index], T | None],
+    from_operands: Callable[[Node, Index, list[T]], T],
+) -> T:
+    """An element's value. It and those of all elements that it needs are added to `known`."""
+    # Chains of operations can be longer than Python's recursion limit.
+    stack: list[tuple[Access, list[Access] | None]] = [(element, None)]
+    while stack:
+        wanted, needed = stack.pop()
+        if wanted in known:
+            continue
+        if needed is not None:
+            known[wanted] = from_operands(*wanted, [known[operand] for operand in needed])
+        elif (value := directly(*wanted)) is not None:
+            known[wanted] = value
+        else:
+            needed = operands(*wanted)
+            stack += [(wanted, needed), *((operand, None) for operand in needed[::-1])]
+    return known[element]
 
 
 def parts(node: Node, index: Index) -> list[Part]:

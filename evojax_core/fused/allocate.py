@@ -13,7 +13,6 @@ from typing import NamedTuple
 from evojax_core.fused.program import Barrier, Buffer, Case, Code, Copy, Program, Step, While, walk
 from evojax_core.fused.schedule import ASSUMED_ITERATIONS
 
-_ALIGNMENT = 16
 # A larger buffer that the loops hardly touch, such as a log, is not worth shared memory.
 _MIN_COLD_BYTES = 1024
 
@@ -38,9 +37,9 @@ class _Pending(NamedTuple):
     writes: frozenset[Buffer] = frozenset()
 
 
-def allocate(program: Program, max_shared_bytes: int) -> Allocation:
+def allocate(program: Program, max_shared_bytes: int, alignment: int) -> Allocation:
     """Also rewrites the program's steps."""
-    allocator = _Allocator()
+    allocator = _Allocator(alignment)
     allocator.find_conflicts(program.steps, set())
     allocator.merge_copies(program.steps)
     allocator.insert_barriers(program.steps, _Pending())
@@ -48,7 +47,8 @@ def allocate(program: Program, max_shared_bytes: int) -> Allocation:
 
 
 class _Allocator:
-    def __init__(self) -> None:
+    def __init__(self, alignment: int) -> None:
+        self._alignment = alignment
         self._conflicts: dict[Buffer, set[Buffer]] = collections.defaultdict(set)
         self._merged_into: dict[Buffer, Buffer] = {}
 
@@ -124,13 +124,13 @@ class _Allocator:
         shared = self._pack(sorted(hot, key=lambda b: -b.nbytes), {}, max_shared_bytes)
         if len(shared) < len(hot):
             shared = self._pack(hot, {}, max_shared_bytes)
-        shared = self._pack(cold, shared, _end(shared))
+        shared = self._pack(cold, shared, self._end(shared))
         scratch = self._pack([buffer for buffer in buffers if buffer not in shared], {}, None)
         spaces = {"shared": shared, "scratch": scratch}
         addresses = {b: (name, at) for name, space in spaces.items() for b, at in space.items()}
         for buffer in self._merged_into:
             addresses[buffer] = addresses[self._merged(buffer)]
-        return Allocation(addresses, {name: _end(space) for name, space in spaces.items()})
+        return Allocation(addresses, {name: self._end(space) for name, space in spaces.items()})
 
     def _pack(
         self, buffers: list[Buffer], placed: dict[Buffer, int], limit: int | None
@@ -143,7 +143,7 @@ class _Allocator:
             for offset, rival in sorted(rivals):
                 if offset >= start + buffer.nbytes:
                     break
-                start = max(start, offset + _aligned(rival.nbytes))
+                start = max(start, offset + self._aligned(rival.nbytes))
             if limit is None or start + buffer.nbytes <= limit:
                 offsets[buffer] = start
         return offsets
@@ -163,10 +163,8 @@ class _Allocator:
     def _temporaries(self, buffers: Iterable[Buffer]) -> frozenset[Buffer]:
         return frozenset(self._merged(buffer) for buffer in buffers if buffer.kind == "temporary")
 
+    def _aligned(self, nbytes: int) -> int:
+        return -(-nbytes // self._alignment) * self._alignment
 
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-
-
-def _end(offsets: dict[Buffer, int]) -> int:
-    return max((offset + _aligned(buffer.nbytes) for buffer, offset in offsets.items()), default=0)
+    def _end(self, offsets: dict[Buffer, int]) -> int:
+        return max((at + self._aligned(buffer.nbytes) for buffer, at in offsets.items()), default=0)

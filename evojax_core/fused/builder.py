@@ -1,5 +1,6 @@
 """Array operations that append nodes to a region, for writing one operation in terms of others."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,8 +8,15 @@ import numpy as np
 from evojax_core.fused.graph import BOOL, INT32, Node, Region, Shape, strides_of
 
 
+@dataclasses.dataclass(eq=False)
 class Builder(Region):
-    """As in StableHLO, the operands of an elementwise operation have one shape, or are scalars."""
+    """As in StableHLO, the operands of an elementwise operation have one shape, or are scalars.
+
+    Attributes:
+        parallel: Whether several threads will share the work.
+    """
+
+    parallel: bool = True
 
     def constant(self, value: float, dtype: np.dtype) -> Node:
         return self.add("constant", [], (), dtype, value=np.array([value], dtype))

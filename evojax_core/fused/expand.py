@@ -1,7 +1,7 @@
 """Rewrites StableHLO's many operations as the few that the later passes know.
 
 Those are the elementwise operations, `constant`, `iota`, `reshape`, `view`, `concatenate`,
-`gather`, `scatter`, `reduce`, `while` and `case`.
+`gather`, `scatter`, `reduce`, `while` and `case`, and for one thread `cumulative`.
 """
 
 import functools
@@ -17,15 +17,15 @@ from evojax_core.fused.sorting import sort
 Rule = Callable[[Builder, Node], Node | Sequence[Node] | None]
 
 
-def expand(region: Region, replaced: dict[Node, Node]) -> None:
+def expand(region: Region, replaced: dict[Node, Node], parallel: bool) -> None:
     """Rewrite a region in place. `replaced` collects the new node for each old one."""
-    builder = Builder()
+    builder = Builder(parallel=parallel)
     for node in region.nodes:
         if node in replaced:
             continue
         node.args = tuple(replaced.get(arg, arg) for arg in node.args)
         for inner in node.regions:
-            expand(inner, replaced)
+            expand(inner, replaced, parallel)
         old = node.results or (node,)
         new = _RULES[node.op](builder, node) if node.op in _RULES and node.size else None
         if new is None:
@@ -171,8 +171,12 @@ def _top_k(builder: Builder, node: Node) -> list[Node]:
 
 
 def _cumulative(builder: Builder, array: Node, combine: Region, axis: int, reverse: bool) -> Node:
-    """An inclusive scan in log n steps (Hillis and Steele, 1986)."""
+    """An inclusive scan. In parallel it takes log n steps (Hillis and Steele, 1986)."""
     size = array.shape[axis]
+    if not builder.parallel and size > 1:
+        types = [(array.shape, array.dtype)]
+        attrs = {"dimension": axis, "is_reverse": reverse}
+        return builder.add_with_regions("cumulative", [array], [combine], types, **attrs)[0]
     for shift in (1 << level for level in range((size - 1).bit_length())):
         pair = [builder.slice(array, axis, start, start + size - shift) for start in (0, shift)]
         combined = builder.map(combine, pair)[0]

@@ -76,6 +76,11 @@ class Region:
         return list(node.results)
 
 
+def arrays_of(nodes: Sequence[Node]) -> list[Node]:
+    """The arrays that the nodes make. One with regions makes its `results`."""
+    return [array for node in nodes for array in node.results or [node]]
+
+
 def strides_of(shape: Shape) -> Shape:
     """The row-major strides, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

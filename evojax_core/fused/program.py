@@ -1,9 +1,15 @@
 """A kernel as a sequence of steps on buffers, which the last three passes share."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
+
+from evojax_core.fused.graph import Node, UnsupportedError
+
+# A constant is compiled as source text.
+_MAX_CONSTANT_BYTES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -89,7 +95,34 @@ class Program:
     inputs: list[Buffer]
     outputs: list[Buffer]
     constants: dict[Buffer, np.ndarray]
-    threads: int
+
+
+class Storage:
+    """Where each stored node is: in a buffer, or for a scalar, in a variable."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Node, Buffer] = {}
+        self.variables: dict[Node, str] = {}
+        self.constants: dict[Buffer, np.ndarray] = {}
+        self._buffer_numbers = itertools.count()
+        self._variable_numbers = itertools.count()
+        self._constants_by_value: dict[tuple[np.dtype, bytes], Buffer] = {}
+
+    def new_buffer(self, like: Node, kind: str = "temporary") -> Buffer:
+        return Buffer(next(self._buffer_numbers), kind, like.dtype, like.size)
+
+    def new_variable(self) -> str:
+        return f"v{next(self._variable_numbers)}"
+
+    def constant(self, node: Node) -> Buffer:
+        value = node.attrs["value"]
+        if value.nbytes > _MAX_CONSTANT_BYTES:
+            raise UnsupportedError(f"a constant of {value.nbytes:,} bytes")
+        key = node.dtype, value.tobytes()
+        if key not in self._constants_by_value:
+            buffer = self._constants_by_value[key] = self.new_buffer(node, "constant")
+            self.constants[buffer] = value
+        return self._constants_by_value[key]
 
 
 def walk(steps: list[Step], loops: int = 0) -> Iterator[tuple[Step, int]]:

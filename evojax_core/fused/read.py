@@ -2,11 +2,15 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
-from jax.extend.mlir import ir
+from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects.stablehlo import register_stablehlo_passes
 
+from evojax_core._compat import lower_with_constants
 from evojax_core.fused.graph import BOOL, Node, Region, Shape, UnsupportedError
 
 _DTYPES = {
@@ -21,11 +25,26 @@ _HINTS = {"optimization_barrier", "sharding_constraint", "Sharding"}
 _ELEMENTWISE_CALLS = {"cu_lgamma_ffi": "lgamma"}
 
 
+def stablehlo(function: Callable[..., object], *arguments: object) -> ir.Module:
+    """The function as JAX lowers it for a GPU, which need not be present."""
+    return lower_with_constants(jax.jit(function, keep_unused=True).trace(*arguments), "cuda")
+
+
 def read(module: ir.Module) -> Region:
     """The module's `main` function."""
     with module.context:
         reader = _Reader(module)
         return reader.region(reader.functions["main"], {})
+
+
+def without_erf_inv(module: ir.Module) -> ir.Module:
+    """The C library has no such function. JAX 0.10 leaves it to XLA, whose pass this runs."""
+    if "chlo.erf_inv" in module.operation.get_asm(large_elements_limit=0):
+        register_stablehlo_passes()
+        with module.context:
+            pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
+            passmanager.PassManager.parse(pipeline).run(module.operation)
+    return module
 
 
 class _Reader:

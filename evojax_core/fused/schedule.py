@@ -1,32 +1,29 @@
-"""The third pass: decides which arrays are stored, and groups them into ordered parallel loops.
+"""The third pass: decides which arrays are stored, and groups them into ordered loops.
 
 Every other array is computed where it is used, an element at a time. Nodes are visited from last
 to first, so all uses of a node are known when it is reached, and it is made as late as possible.
-Scalars are not shared: every thread computes them, and keeps them in registers.
+Scalars are kept in registers. On a GPU every thread computes them.
 """
 
+import abc
 import collections
 import dataclasses
 import math
+from collections.abc import Hashable
 
 from evojax_core.fused import access
 from evojax_core.fused.graph import Node, Region
 from evojax_core.fused.indexing import ZERO, Index, counter, ravel
-from evojax_core.fused.scalars import EXPENSIVE
+from evojax_core.fused.operations import EXPENSIVE
 from evojax_core.fused.simplify import CONTROL_FLOW
 
-WARP = 32
 # The number of iterations that a `while` is assumed to make.
 ASSUMED_ITERATIONS = 16
 
 # These need no instructions of their own, so they are never stored.
-_FREE = {"constant", "iota", "reshape", "view", "result"}
-# Up to this many elements, one thread reduces sooner than a warp does.
-_MAX_SERIAL_REDUCTION = 16
-# Costs in instructions of one warp: of a library function, of a store with its load, of a barrier.
+FREE = {"constant", "iota", "reshape", "view", "result"}
+# The instructions of a library function.
 _EXPENSIVE_COST = 20
-_STORE_COST = 3
-_BARRIER_COST = 40
 # An array may be computed this many times over, however costly it is.
 _ALLOWED_REPETITION = 1.3
 
@@ -36,8 +33,8 @@ class Group:
     """Nodes that are computed together.
 
     Attributes:
-        kind: "scalars"; "arrays", which have one size and share a loop; or for a node on its own,
-            "reduce" (by several threads an element), "scatter", "while" or "case".
+        kind: "scalars"; "arrays", which share a loop; or for a node on its own,
+            its operation, such as "reduce", "scatter" or "while".
         depth: Groups run in order of falling depth. Scalars have the odd depths.
         parent: The `while` or `case` whose region this is in.
     """
@@ -53,41 +50,14 @@ class Group:
         return _ancestor(self, None)[1] > 1
 
 
+# Where a node is used and at what index, and how many iterations would compute it there.
+Uses = dict[tuple[Group, Index | None], float]
+
+
 @dataclasses.dataclass
 class Schedule:
     main: Region
     groups: dict[Region, list[Group]]
-
-
-def schedule(main: Region) -> Schedule:
-    _insert_copies(main)
-    main.results = [main.add("to_memory", [x], x.shape, x.dtype) for x in main.results]
-    scheduler = _Scheduler()
-    scheduler.estimate_costs(main)
-    scheduler.visit(main, None)
-    return Schedule(main, scheduler.groups)
-
-
-def lanes_of(reduction: Node) -> int:
-    """How many threads of a warp share one result.
-
-    It depends on shapes alone, so the order of a sum does not change with the block size.
-    """
-    extent = access.extent(reduction)
-    if extent <= _MAX_SERIAL_REDUCTION:
-        return 1
-    shape = reduction.args[0].shape
-    innermost = max(axis for axis, size in enumerate(shape) if size > 1)
-    if innermost in reduction.attrs["dimensions"]:
-        # Rows of such a length start in the same banks of shared memory.
-        wanted = max(512 / reduction.size, 4 if extent % 16 == 0 else 1)
-    else:
-        wanted = 128 / reduction.size
-    return next_power_of_two(min(wanted, extent / 4, WARP))
-
-
-def next_power_of_two(number: float) -> int:
-    return 1 << (math.ceil(number) - 1).bit_length()
 
 
 def _insert_copies(region: Region) -> None:
@@ -109,31 +79,62 @@ def _storable(region: Region, node: Node, *, in_memory: bool = False) -> Node:
     if node.size == 1:
         return region.add("to_memory" if in_memory else "to_register", [node], (), node.dtype)
     source = node.args[0] if node.op == "reshape" else node
-    if source.op in _FREE - {"result"}:
+    if source.op in FREE - {"result"}:
         return region.add("to_memory", [node], node.shape, node.dtype)
     return source
 
 
-def _warps(count: int) -> int:
-    return -(-count // WARP)
+class Scheduler(abc.ABC):
+    """A subclass supplies its platform's costs, in instructions.
 
+    Attributes:
+        store_cost: Of a store with its load.
+        loop_cost: Of one more loop.
+    """
 
-class _Scheduler:
+    store_cost: float
+    loop_cost: float
+
     def __init__(self) -> None:
-        self.groups: dict[Region, list[Group]] = {}
-        # For each node: where it is used and at what index, and how often a warp would compute it.
-        self._uses: dict[Node, dict[tuple[Group, Index | None], float]]
-        self._uses = collections.defaultdict(dict)
+        self._groups: dict[Region, list[Group]] = {}
+        self._uses: dict[Node, Uses] = collections.defaultdict(dict)
         self._costs: dict[Node, float] = {}
 
-    def estimate_costs(self, region: Region) -> None:
+    def schedule(self, main: Region) -> Schedule:
+        _insert_copies(main)
+        main.results = [main.add("to_memory", [x], x.shape, x.dtype) for x in main.results]
+        self._estimate_costs(main)
+        self._visit(main, None)
+        return Schedule(main, self._groups)
+
+    @abc.abstractmethod
+    def needs_own_group(self, node: Node) -> bool:
+        """Whether the node is never computed within another's loop."""
+
+    @abc.abstractmethod
+    def loop_of(self, node: Node) -> Hashable:
+        """Equal for the arrays that can share a loop."""
+
+    @abc.abstractmethod
+    def iterations(self, elements: int) -> float:
+        """How often a loop's instructions run for so many elements."""
+
+    def lanes(self, reduction: Node) -> int:
+        """How many threads share one result."""
+        return 1
+
+    def is_stored(self, node: Node, uses: Uses) -> bool:
+        """Whether to store the node, however cheap it is to compute."""
+        return False
+
+    def _estimate_costs(self, region: Region) -> None:
         """The instructions for one element of each node, if its operands are not stored either."""
         for node in region.nodes:
             cost: float = sum(self._costs.get(arg, 1) for arg in node.args)
             if node.op in CONTROL_FLOW:
                 for inner in node.regions:
-                    self.estimate_costs(inner)
-            if self._needs_own_group(node):
+                    self._estimate_costs(inner)
+            if self.needs_own_group(node):
                 cost = 1
             elif node.op == "reduce":
                 cost *= access.extent(node)
@@ -142,11 +143,11 @@ class _Scheduler:
             elif node.op == "view" and node.size > node.args[0].size:
                 # What is broadcast will be stored, unless it is cheap.
                 cost = min(cost, 1)
-            elif node.op not in _FREE:
+            elif node.op not in FREE:
                 cost += _EXPENSIVE_COST if node.op in EXPENSIVE else 1
             self._costs[node] = min(cost, 1e6)
 
-    def visit(self, region: Region, parent: Group | None) -> None:
+    def _visit(self, region: Region, parent: Group | None) -> None:
         groups: dict[object, Group] = {}
         end = Group("end", -2, parent)
         for result in region.results:
@@ -155,7 +156,7 @@ class _Scheduler:
             uses = self._uses.pop(node, {})
             if not uses:
                 continue
-            if node.op in _FREE or self._is_inlined(node, uses, parent):
+            if node.op in FREE or self._is_inlined(node, uses, parent):
                 for (group, index), count in uses.items():
                     self._use_operands(node, group, index, count)
                 continue
@@ -163,53 +164,50 @@ class _Scheduler:
             group.nodes.insert(0, node)
             self._use_as_stored(node, group)
         # Large arrays come last, when the arrays that they could overwrite have been read.
-        self.groups[region] = sorted(
+        self._groups[region] = sorted(
             groups.values(), key=lambda g: (-g.depth, g.kind in CONTROL_FLOW, g.nodes[0].size)
         )
 
-    @staticmethod
-    def _needs_own_group(node: Node) -> bool:
-        return bool(node.regions) and (node.op != "reduce" or lanes_of(node) > 1)
-
-    def _is_inlined(
-        self, node: Node, uses: dict[tuple[Group, Index | None], float], parent: Group | None
-    ) -> bool:
-        if self._needs_own_group(node) or any(index is None for _, index in uses):
+    def _is_inlined(self, node: Node, uses: Uses, parent: Group | None) -> bool:
+        if self.needs_own_group(node) or any(index is None for _, index in uses):
+            return False
+        if self.is_stored(node, uses):
             return False
         if node.op == "gather" and any(_overwrites(group, node.args[0]) for group, _ in uses):
             return False
         inlined = sum(count * _ancestor(group, parent)[1] for (group, _), count in uses.items())
         if node.size == 1:
             return inlined <= 1
-        stored = _warps(node.size)
+        stored = self.iterations(node.size)
         if inlined <= _ALLOWED_REPETITION * stored:
             return True
-        return self._costs[node] * (inlined - stored) <= _STORE_COST * stored + _BARRIER_COST
+        return self._costs[node] * (inlined - stored) <= self.store_cost * stored + self.loop_cost
 
     def _group_for(
         self,
         node: Node,
-        uses: dict[tuple[Group, Index | None], float],
+        uses: Uses,
         parent: Group | None,
         groups: dict[object, Group],
     ) -> Group:
         depths = {use: _ancestor(use[0], parent)[0].depth for use in uses}
         depth = max(depths.values())
         before = depth + 2 - depth % 2
-        if self._needs_own_group(node):
+        if self.needs_own_group(node):
             return groups.setdefault(node, Group(node.op, before, parent))
         if node.size == 1 and node.op != "to_memory":
             return groups.setdefault(depth | 1, Group("scalars", depth | 1, parent))
         # If the first loop to use it needs only its own element, that loop can store it as well.
+        loop = self.loop_of(node)
         first = [use for use in uses if depths[use] == depth]
-        if first == [(groups.get((depth, node.size)), counter("i", node.size))]:
+        if first == [(groups.get((depth, loop)), counter("i", node.size))]:
             return first[0][0]
-        return groups.setdefault((before, node.size), Group("arrays", before, parent))
+        return groups.setdefault((before, loop), Group("arrays", before, parent))
 
     def _use_as_stored(self, node: Node, group: Group) -> None:
         if node.op in CONTROL_FLOW:
             for inner in node.regions:
-                self.visit(inner, group)
+                self._visit(inner, group)
             for arg in node.args:
                 self._require(arg, group)
         elif node.op == "scatter":
@@ -219,12 +217,22 @@ class _Scheduler:
             updates = node.args[2]
             self._require(node.args[0], group)
             self._use(
-                [*starts, (updates, ravel(at, updates.shape))], group, _warps(threads) * steps
+                [*starts, (updates, ravel(at, updates.shape))],
+                group,
+                self.iterations(threads) * steps,
             )
             self._use_captured(node, group)
+        elif group.kind == "concatenate":
+            for part in node.args:
+                self._use([(part, counter("i", part.size))], group, self.iterations(part.size))
+        elif node.op == "cumulative":
+            self._use([(node.args[0], counter("i", node.size))], group, self.iterations(node.size))
+            self._use_captured(node, group)
         else:
-            lanes = lanes_of(node) if node.op == "reduce" else 1
-            self._use_operands(node, group, counter("i", node.size), _warps(node.size * lanes))
+            lanes = self.lanes(node) if node.op == "reduce" else 1
+            self._use_operands(
+                node, group, counter("i", node.size), self.iterations(node.size * lanes)
+            )
 
     def _use_operands(self, node: Node, group: Group, index: Index | None, count: float) -> None:
         if index is None:
@@ -233,7 +241,7 @@ class _Scheduler:
             self._use([(node.args[0], index)], group, count)
         elif node.op == "reduce":
             extent = access.extent(node)
-            steps = -(-extent // lanes_of(node))
+            steps = -(-extent // self.lanes(node))
             self._use(access.reduced(node, index, counter(node, extent)), group, count * steps)
             self._use([(arg, ZERO) for arg in node.args[len(node.results) :]], group, count)
             self._use_captured(node, group)

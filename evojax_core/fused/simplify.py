@@ -7,8 +7,8 @@ import numpy as np
 
 from evojax_core.fused.expand import expand
 from evojax_core.fused.graph import Node, Region, UnsupportedError
+from evojax_core.fused.operations import ELEMENTWISE
 from evojax_core.fused.ranges import find_ranges
-from evojax_core.fused.scalars import ELEMENTWISE
 
 T = TypeVar("T")
 
@@ -17,15 +17,19 @@ _SCALAR_OPS = {*ELEMENTWISE, "constant", "reshape"}
 _CORE_OPS = {
     *_SCALAR_OPS,
     *CONTROL_FLOW,
-    *("iota", "view", "concatenate", "gather", "scatter", "reduce", "result"),
+    *("iota", "view", "concatenate", "gather", "scatter", "reduce", "cumulative", "result"),
 }
 # Indices are 32-bit integers.
 _MAX_ELEMENTS = 1 << 30
 
 
-def simplify(main: Region) -> None:
-    """Rewrite the program in place. Results with no elements are dropped."""
-    expand(main, {})
+def simplify(main: Region, *, parallel: bool) -> None:
+    """Rewrite the program in place. Results with no elements are dropped.
+
+    Args:
+        parallel: Whether threads share the work, so that a cumulative sum should not be one loop.
+    """
+    expand(main, {}, parallel)
     main.results = [result for result in main.results if result.size]
     replaced: dict[Node, Node] = {}
     count = -1
@@ -80,17 +84,17 @@ def _passed_through(node: Node) -> Iterator[tuple[Node, Node]]:
                 yield alias, node.args[k]
 
 
-def _all_nodes(region: Region) -> Iterator[Node]:
+def all_nodes(region: Region) -> Iterator[Node]:
     for node in region.nodes:
         yield node
         for inner in node.regions:
-            yield from _all_nodes(inner)
+            yield from all_nodes(inner)
 
 
 def _live_nodes(main: Region) -> set[Node]:
     """The nodes that the results depend on. Each carry and each result of a branch counts alone."""
     needs: dict[Node, Sequence[Node]] = {}
-    for node in _all_nodes(main):
+    for node in all_nodes(main):
         if node.op == "while":
             condition, body = node.regions
             needs[node] = condition.results
@@ -133,12 +137,12 @@ def _where(kept: list[bool], items: Sequence[T]) -> list[T]:
 
 
 def _check(main: Region) -> None:
-    for node in _all_nodes(main):
+    for node in all_nodes(main):
         if node.op not in _CORE_OPS:
             raise UnsupportedError(f"the operation {node.op!r}")
         if node.size > _MAX_ELEMENTS:
             raise UnsupportedError(f"an array of shape {node.shape}")
-        if node.op in ("reduce", "scatter"):
+        if node.op in ("reduce", "scatter", "cumulative"):
             for inner in node.regions[0].nodes:
                 if inner.op not in _SCALAR_OPS:
                     raise UnsupportedError(f"the operation {inner.op!r} within a {node.op}")

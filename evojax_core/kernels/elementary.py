@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_core.kernels.xla.target import is_fused
+from evojax_core.kernels.xla.target import FUSED_GPU, current_target
 
 # The Taylor series of sin(pi t / 2) / t in t squared.
 _TAYLOR = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
@@ -73,8 +73,8 @@ def _quotient(numerator: Array, positive: Array) -> Array:
 
 
 def _avoids_ieee_rounding(value: Array) -> bool:
-    """A fused kernel rounds `/` and `sqrt` exactly, by a branch. `rsqrt` is one instruction."""
-    return is_fused() and value.dtype == jnp.float32
+    """A fused GPU kernel rounds `/` and `sqrt` by a branch, but `rsqrt` is one instruction."""
+    return current_target() is FUSED_GPU and value.dtype == jnp.float32
 
 
 def polynomial(coefficients: list[float], argument: Array) -> Array:

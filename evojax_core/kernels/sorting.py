@@ -15,7 +15,7 @@ from evojax_core.kernels.costs import worst
 from evojax_core.kernels.trees import IN_BOUNDS, index_at, take, take_along
 from evojax_core.kernels.typing import NumPyOrJax
 from evojax_core.kernels.xla.primitives import materialize, platform_kernel
-from evojax_core.kernels.xla.target import is_fused, on_gpu
+from evojax_core.kernels.xla.target import FUSED_CPU, current_target, is_fused, on_gpu
 
 # Up to this size, comparing all pairs in vector registers is faster than XLA's CPU sort.
 _MAX_PAIRWISE_SIZE = 400
@@ -133,6 +133,8 @@ def _lowest_on_cpu(costs: Array, marked: Array) -> Array:
 
 
 def _is_pairwise_faster(costs: Array) -> bool:
+    if current_target() is FUSED_CPU:
+        return costs.shape[1] <= _MAX_PAIRWISE_SIZE
     is_cheaper_than_a_launch = not is_fused() and costs.size * costs.shape[1] <= _MAX_PAIRS
     return costs.shape[1] <= _SHORT_ROW or is_cheaper_than_a_launch
 

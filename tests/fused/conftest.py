@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from evojax_core import fused
-from evojax_core.fused import cuda
+from evojax_core.fused.cpu import machine
+from evojax_core.fused.gpu import cuda
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +16,9 @@ def kernel_of():
         with jax.enable_x64():
             module = fused.stablehlo(function, *(argument[0] for argument in arguments))
         batched = [True] * len(arguments)
-        return fused.generate(module, batched, len(arguments[0]), gpu._replace(**limits), threads)
+        return fused.generate_for_gpu(
+            module, batched, len(arguments[0]), gpu._replace(**limits), threads
+        )
 
     return generate
 
@@ -33,25 +36,36 @@ def on_xla():
     return compute
 
 
+def assert_agrees(results, expected, tolerance):
+    for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
+        if tolerance and ours.dtype.kind == "f":
+            error = tolerance * np.finfo(ours.dtype).eps
+            np.testing.assert_allclose(ours, theirs, error, error, err_msg=f"result {number}")
+        else:
+            np.testing.assert_array_equal(ours, theirs, f"result {number}", strict=True)
+
+
 @pytest.fixture(scope="session")
 def check(kernel_of, on_xla):
-    """Asserts that the kernel agrees with XLA, on the GPU if there is one. Returns the kernel."""
+    """Asserts that the CPU's and the GPU's kernels agree with XLA. Returns the GPU's.
 
-    def compare(function, *arguments, tolerance=0, **options):
-        kernel = kernel_of(function, *arguments, **options)
+    Without a GPU, that one is built for the host.
+    """
 
-        def launch(*arrays):
-            return fused.launch(kernel, arrays, len(arrays[0]), jax.default_backend())
-
-        with jax.enable_x64():
-            results = jax.device_get(jax.jit(launch)(*arguments))
+    def compare(function, *arguments, tolerance=0, gpu=True, **options):
         expected = on_xla(function, *arguments)
-        for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
-            if tolerance and ours.dtype.kind == "f":
-                error = tolerance * np.finfo(ours.dtype).eps
-                np.testing.assert_allclose(ours, theirs, error, error, err_msg=f"result {number}")
-            else:
-                np.testing.assert_array_equal(ours, theirs, f"result {number}", strict=True)
+        rows = len(arguments[0])
+        if machine.is_supported():
+            with jax.enable_x64():
+                module = fused.stablehlo(function, *(argument[0] for argument in arguments))
+            on_cpu = fused.generate_for_cpu(module, [True] * len(arguments))
+            assert_agrees(on_cpu(arguments, rows), expected, tolerance)
+        if not gpu:
+            return None
+        kernel = kernel_of(function, *arguments, **options)
+        launch = jax.jit(lambda *arrays: fused.launch(kernel, arrays, rows, jax.default_backend()))
+        with jax.enable_x64():
+            assert_agrees(jax.device_get(launch(*arguments)), expected, tolerance)
         return kernel
 
     return compare

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from jax import lax
 
 from evojax_core import _cache, fused
-from evojax_core.fused import cuda, indexing
+from evojax_core.fused import indexing
+from evojax_core.fused.gpu import cuda
 
 
 def all_pairs(values):

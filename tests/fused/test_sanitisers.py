@@ -13,9 +13,9 @@ import pytest
 import random_programs
 
 import evojax_core as evo
-from evojax_core.fused import host
+from evojax_core.fused.gpu import host
 from evojax_core.kernels.random.threefry import unwrap_key
-from evojax_core.kernels.xla.target import FUSED, traced_for
+from evojax_core.kernels.xla.target import FUSED_GPU, traced_for
 
 THREADS = Path(__file__).with_name("threads.h").read_text()
 
@@ -67,7 +67,7 @@ def genetic_algorithm():
         def step(_, state):
             return evo.step(algorithm, problem, state)
 
-        with traced_for(FUSED):
+        with traced_for(FUSED_GPU):
             return jax.lax.fori_loop(0, 3, step, tree.unflatten(leaves))
 
     return function, [np.asarray(unwrap_key(leaf))[None] for leaf in leaves]

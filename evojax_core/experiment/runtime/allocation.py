@@ -20,7 +20,11 @@ from evojax_core.experiment.plan.placement import (
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.runtime.device_table import DeviceRunTable
 from evojax_core.experiment.runtime.executable import Executable, executable_of
-from evojax_core.experiment.runtime.fused import FusedExecutable, is_preferred, with_merged_tables
+from evojax_core.experiment.runtime.fused import (
+    fused_executable_type,
+    is_preferred,
+    with_merged_tables,
+)
 from evojax_core.experiment.runtime.processes import Processes
 from evojax_core.experiment.runtime.table import RunTable
 from evojax_core.fused import UnsupportedError
@@ -61,7 +65,8 @@ def make_tables(cells: list[Cell], call: Call, processes: Processes) -> list[Run
         for shared in group.shared_inputs:
             is_one_batch = runs * len(shared.cells) <= placement.batch_size
             stays = fit_on_device and owns_all and is_one_batch and not has_stages
-            kind = DeviceRunTable if stays and not call.unbounded_archive else RunTable
+            stays &= executable_type.keeps_state_on_device and not call.unbounded_archive
+            kind = DeviceRunTable if stays else RunTable
             tables.append(kind(group, shared, runs, placement, executable_type))
     return tables
 
@@ -71,14 +76,15 @@ def _choose_backend(
 ) -> tuple[Group, Placement, type[Executable]]:
     if is_preferred(group, call):
         merged = with_merged_tables(group)
+        kind = fused_executable_type()
         try:
-            placement = _placement(merged, call, processes, total_runs, FusedExecutable)
-            executable_of(FusedExecutable, merged.structure, merged.batched, placement).lower()
+            placement = _placement(merged, call, processes, total_runs, kind)
+            executable_of(kind, merged.structure, merged.batched, placement).lower()
         except UnsupportedError:
             if call.backend == "fused":
                 raise
         else:
-            return merged, placement, FusedExecutable
+            return merged, placement, kind
     placement = _placement(group, call, processes, total_runs)
     return group, placement, processes.executable_type(placement)
 

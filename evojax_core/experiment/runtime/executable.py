@@ -30,6 +30,23 @@ _CUSTOM_CALL_LOCK = threading.Lock()
 _HARMLESS_CALLS = {"mhlo.topk", "Sharding"}
 
 
+def advance_batch(
+    structure: Structure,
+    batched: tuple[bool, ...],
+    inputs: list[Array],
+    leaves: list[Array],
+    active: Array,
+    generations: Array,
+) -> tuple[list[Array], Array]:
+    """`run_chunk` on flat lists. The generation count gets an axis, for one entry per device."""
+    tree = structure.tree
+    layout = layout_of(structure)
+    in_axes = tree.unflatten([0 if is_batched else None for is_batched in batched])
+    state = layout.unflatten(leaves)
+    state, count = run_chunk(tree.unflatten(inputs), in_axes, state, active, generations)
+    return layout.flatten(state), count[None]
+
+
 class Executable:
     """Advances a batch of runs. Its arguments and results are flat lists of arrays.
 
@@ -43,6 +60,7 @@ class Executable:
     """
 
     backend = "xla"
+    keeps_state_on_device = True
 
     def __init__(
         self, structure: Structure, batched: tuple[bool, ...], placement: Placement
@@ -53,6 +71,7 @@ class Executable:
         self._batched = batched
         self._lock = threading.RLock()
         self._lowered: jax.stages.Lowered | None = None
+        self._has_custom_calls = False
         self._compiled: jax.stages.Compiled | None = None
         self._mesh = jax.sharding.Mesh(np.array(placement.devices), (DEVICES,))
 
@@ -132,20 +151,20 @@ class Executable:
             self.seconds_per_generation = (time.perf_counter() - start) / count
         return new_state, count
 
-    def _execute(self, *arguments: object) -> tuple[list[Array], int]:
-        state, counts = self.compile()(*arguments)
-        return jax.block_until_ready(state), int(np.asarray(counts).max())
+    def _execute(
+        self,
+        inputs: Sequence[ArrayLike],
+        state: Sequence[ArrayLike],
+        active: np.ndarray,
+        generations: np.int32,
+    ) -> tuple[list[Array], int]:
+        new_state, counts = self.compile()(inputs, state, active, generations)
+        return jax.block_until_ready(new_state), int(np.asarray(counts).max())
 
     def _chunk(
         self, inputs: list[Array], leaves: list[Array], active: Array, generations: Array
     ) -> tuple[list[Array], Array]:
-        """What each device runs. The generation count gets an axis, for one entry per device."""
-        tree = self._structure.tree
-        layout = layout_of(self._structure)
-        in_axes = tree.unflatten([0 if is_batched else None for is_batched in self._batched])
-        state = layout.unflatten(leaves)
-        state, count = run_chunk(tree.unflatten(inputs), in_axes, state, active, generations)
-        return layout.flatten(state), count[None]
+        return advance_batch(self._structure, self._batched, inputs, leaves, active, generations)
 
     def _sharding(self, *, batched: bool) -> jax.NamedSharding:
         is_split = batched and not self.placement.splits_population

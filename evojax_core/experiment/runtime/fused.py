@@ -1,25 +1,96 @@
-"""`run_chunk` as one fused kernel with a thread block per run, and when to prefer that to XLA."""
+"""`run_chunk` as one fused kernel, for a CPU or a GPU, and when to prefer that to XLA."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
+from jax.extend.mlir import ir
+from jax.typing import ArrayLike
 
 from evojax_core import fused
 from evojax_core.experiment.plan.call import Call
 from evojax_core.experiment.plan.gc_control import gc_disabled
 from evojax_core.experiment.plan.grouping import MAX_BYTES_PER_RUN, Group, SharedInputs
-from evojax_core.experiment.plan.structure import layout_of
-from evojax_core.experiment.runtime.executable import Executable
-from evojax_core.fused import cuda
+from evojax_core.experiment.plan.placement import local_devices
+from evojax_core.experiment.plan.structure import Structure, bytes_in, layout_of
+from evojax_core.experiment.runtime.executable import Executable, advance_batch
+from evojax_core.fused.gpu import cuda
 from evojax_core.kernels.digests import digest
-from evojax_core.kernels.random.threefry import is_key
-from evojax_core.kernels.xla.target import FUSED, traced_for
+from evojax_core.kernels.random.threefry import is_key, unwrap_key
+from evojax_core.kernels.xla.target import FUSED_CPU, FUSED_GPU, Target, traced_for
 
 
-class FusedExecutable(Executable):
-    """Traces the chunk for a batch of one run, and launches that once for each run of the batch.
+def _one_run(
+    structure: Structure, batched: tuple[bool, ...], target: Target
+) -> tuple[ir.Module, list[bool]]:
+    """The chunk for a batch of one run, and whether runs differ in each of its arguments."""
+    inputs = list(structure.leaves)
+    # A run sees only its own inputs, so a switch on one of them stays a branch.
+    chunk = functools.partial(advance_batch, structure, (False,) * len(inputs))
+    state = [ShapeDtypeStruct((1, *leaf.shape), leaf.dtype) for leaf in layout_of(structure).leaves]
+    active = ShapeDtypeStruct((1,), bool)
+    generations = ShapeDtypeStruct((), np.int32)
+    with structure.tracing(), traced_for(target):
+        module = fused.stablehlo(chunk, inputs, state, active, generations)
+    return module, [*batched, *[True] * len(state), True, False]
+
+
+@functools.lru_cache(maxsize=128)
+@gc_disabled()
+def cpu_kernel(structure: Structure, batched: tuple[bool, ...]) -> fused.CpuKernel:
+    """One kernel serves any number of runs."""
+    return fused.generate_for_cpu(*_one_run(structure, batched, FUSED_CPU))
+
+
+class FusedCpuExecutable(Executable):
+    """Calls a kernel that advances the runs of a batch in turn. Its arrays are NumPy's.
+
+    Lowering it raises `UnsupportedError` if the fused compiler cannot take the chunk.
+    """
+
+    backend = "fused"
+    keeps_state_on_device = False
+
+    @functools.cached_property
+    def kernel(self) -> fused.CpuKernel:
+        return cpu_kernel(self._structure, self._batched)
+
+    @property
+    def is_compiled(self) -> bool:
+        return "kernel" in vars(self) and self.kernel.is_compiled
+
+    def lower(self) -> None:
+        with self._lock:
+            _ = self.kernel
+
+    def compile(self) -> Any:
+        with self._lock:
+            return self.kernel.compiled
+
+    @functools.cached_property
+    def device_bytes(self) -> int:
+        state = 2 * self.placement.batch_size * bytes_in(self.kernel.outputs)
+        return state + self.kernel.scratch_bytes
+
+    def replicate(self, leaf: ArrayLike) -> Any:
+        return np.asarray(unwrap_key(leaf))
+
+    def _execute(
+        self,
+        inputs: Sequence[ArrayLike],
+        state: Sequence[ArrayLike],
+        active: np.ndarray,
+        generations: np.int32,
+    ) -> tuple[list[Any], int]:
+        *new_state, counts = self.kernel([*inputs, *state, active, generations], len(active))
+        return [leaf[:, 0] for leaf in new_state], int(counts.max())
+
+
+class FusedGpuExecutable(Executable):
+    """Launches a kernel with a thread block for each run of the batch.
 
     Lowering it raises `UnsupportedError` if the fused compiler cannot take the chunk.
     """
@@ -27,27 +98,15 @@ class FusedExecutable(Executable):
     backend = "fused"
 
     @functools.cached_property
-    def kernel(self) -> fused.Kernel:
+    def kernel(self) -> fused.GpuKernel:
         placement = self.placement
         if placement.spans_processes:
             raise fused.UnsupportedError("a run that is split among processes")
         if placement.platform not in ("cpu", "gpu"):
             raise fused.UnsupportedError(f"a {placement.platform.upper()}")
-
-        # A block sees only its own inputs, so a switch on one of them stays a branch.
-        inputs = list(self._structure.leaves)
-        chunk = Executable(self._structure, (False,) * len(inputs), placement)._chunk
-        leaves = layout_of(self._structure).leaves
-        state = [ShapeDtypeStruct((1, *leaf.shape), leaf.dtype) for leaf in leaves]
-        active = ShapeDtypeStruct((1,), bool)
-        generations = ShapeDtypeStruct((), np.int32)
-        with self._structure.tracing(), traced_for(FUSED):
-            module = fused.stablehlo(chunk, inputs, state, active, generations)
-        batched = [*self._batched, *[True] * len(state), True, False]
-        gpu = fused.Gpu()
-        if placement.platform == "gpu":
-            gpu = cuda.describe(placement.devices[0])
-        return fused.generate(module, batched, self._runs_per_device, gpu)
+        gpu = cuda.describe(placement.devices[0]) if placement.platform == "gpu" else fused.Gpu()
+        traced = _one_run(self._structure, self._batched, FUSED_GPU)
+        return fused.generate_for_gpu(*traced, self._runs_per_device, gpu)
 
     @property
     def _runs_per_device(self) -> int:
@@ -68,6 +127,10 @@ class FusedExecutable(Executable):
         return [leaf[:, 0] for leaf in state], counts[:, 0]
 
 
+def fused_executable_type() -> type[Executable]:
+    return FusedCpuExecutable if local_devices()[0].platform == "cpu" else FusedGpuExecutable
+
+
 def is_preferred(group: Group, call: Call) -> bool:
     """Whether to try the fused kernel for this group."""
     return call.backend == "fused"
@@ -77,7 +140,7 @@ def with_merged_tables(group: Group) -> Group:
     """The group with all its cells in one table, unless they differ in a loader or large input.
 
     XLA needs a table for each of a sweep's functions, since under `vmap` a switch would compute
-    all of them. Thread blocks branch independently, so one launch can hold them all.
+    all of them. The runs of a fused kernel branch independently, so one batch can hold them all.
     """
     tables = group.shared_inputs
     if len({table.cells[0].problem.batches for table in tables}) > 1:

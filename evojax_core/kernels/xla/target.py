@@ -32,8 +32,9 @@ class Target(NamedTuple):
         return Target(size, 1, platform)
 
 
-# One run, in one thread block of a fused kernel. It needs none of the workarounds for XLA.
-FUSED = Target(_ACCELERATOR_MICROBATCH_BYTES, 1, "fused")
+# One run in a fused kernel, which needs none of the workarounds for XLA.
+FUSED_GPU = Target(_ACCELERATOR_MICROBATCH_BYTES, 1, "fused_gpu")
+FUSED_CPU = Target(_CPU_MICROBATCH_BYTES, 1, "fused_cpu")
 
 _target: contextvars.ContextVar[Target | None] = contextvars.ContextVar("target", default=None)
 
@@ -58,7 +59,7 @@ def on_gpu() -> bool:
 
 def is_fused() -> bool:
     """Whether what is being traced will become a fused kernel. Only speed may depend on it."""
-    return current_target() is FUSED
+    return current_target() in (FUSED_CPU, FUSED_GPU)
 
 
 def is_traced_by_engine() -> bool:

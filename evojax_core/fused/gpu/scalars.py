@@ -9,39 +9,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from evojax_core.fused.graph import Node, UnsupportedError
+from evojax_core.fused.operations import LIBRARY
 
-_LIBRARY = {
-    **{name: name for name in ("sqrt", "rsqrt", "cbrt", "log", "tan", "tanh", "erf", "erfc")},
-    **{name: name for name in ("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")},
-    **{name: name for name in ("exp2", "log2", "lgamma")},
-    "cosine": "cos",
-    "erf_inv": "erfinv",
-    "exponential": "exp",
-    "exponential_minus_one": "expm1",
-    "log_plus_one": "log1p",
-    "sine": "sin",
-}
-# In a form, {0} is the first operand, {U} the unsigned type of its width, {S} the signed one, and
-# {W} an unsigned type that C++ does not promote to int.
+# In a form, {0} is the first operand, {all} all of them, {U} the unsigned type of their width, {S}
+# the signed one, and {W} an unsigned type that C++ does not promote to int.
 _FLOAT = {
-    **{op: function + "({0})" for op, function in _LIBRARY.items()},
+    **{op: function + "({all})" for op, function in LIBRARY.items()},
     "abs": "fabs({0})",
     "add": "{0} + {1}",
-    "atan2": "atan2({0}, {1})",
     "ceil": "ceil({0})",
     "divide": "{0} / {1}",
+    "erf_inv": "erfinv({0})",
     "floor": "floor({0})",
     "fma": "fma({0}, {1}, {2})",
     "is_finite": "isfinite({0})",
     "logistic": "1 / (1 + exp(-{0}))",
     "multiply": "{0} * {1}",
     "negate": "-{0}",
-    "next_after": "nextafter({0}, {1})",
-    "power": "pow({0}, {1})",
-    "remainder": "fmod({0}, {1})",
     "round_nearest_afz": "round({0})",
     "round_nearest_even": "rint({0})",
+    "rsqrt": "rsqrt({0})",
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    "sqrt": "sqrt({0})",
     "square": "{0} * {0}",
     "subtract": "{0} - {1}",
 }
@@ -81,10 +70,6 @@ _ANY_TYPE = {
 _FORMS = {"f": _FLOAT, "u": _UNSIGNED, "i": _SIGNED, "b": _BOOL}
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 
-ELEMENTWISE = {*_FLOAT, *_SIGNED, *_ANY_TYPE, "compare", "convert", "bitcast_convert"}
-# These take tens of instructions, and the rest one or two.
-EXPENSIVE = {*_LIBRARY, "atan2", "divide", "logistic", "power", "remainder"}
-
 
 def c_type(dtype: np.dtype) -> str:
     return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
@@ -118,7 +103,8 @@ def expression(node: Node, operands: Sequence[str]) -> str:
     if form is None:
         raise UnsupportedError(f"the operation {node.op!r} on {dtype}")
     bits = 8 * dtype.itemsize
-    return form.format(*operands, U=f"u{bits}", S=f"i{bits}", W=f"u{max(bits, 32)}", bits=bits)
+    types = {"U": f"u{bits}", "S": f"i{bits}", "W": f"u{max(bits, 32)}"}
+    return form.format(*operands, all=", ".join(operands), bits=bits, **types)
 
 
 def _converted(value: str, source: np.dtype, target: np.dtype) -> str:

@@ -1,50 +1,19 @@
 """Writes the C++ statements that compute single elements of arrays, within one loop."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from evojax_core.fused import access, indexing
-from evojax_core.fused.graph import BOOL, INT32, Node, Region, UnsupportedError
+from evojax_core.fused.gpu.scalars import c_type, expression, literal
+from evojax_core.fused.graph import BOOL, INT32, Node, Region
 from evojax_core.fused.indexing import ZERO, Index, Term, counter, unravel
-from evojax_core.fused.program import Buffer, Code
+from evojax_core.fused.program import Buffer, Code, Storage
 from evojax_core.fused.ranges import is_within
-from evojax_core.fused.scalars import c_type, expression, literal
 
-# A constant is compiled as source text.
-_MAX_CONSTANT_BYTES = 1 << 20
 # A serial loop is unrolled until its body has about this many statements.
 _MAX_UNROLLED_LINES = 400
-
-
-class Storage:
-    """Where each stored node is: in a buffer, or for a scalar, in a variable of every thread."""
-
-    def __init__(self) -> None:
-        self.buffers: dict[Node, Buffer] = {}
-        self.variables: dict[Node, str] = {}
-        self.constants: dict[Buffer, np.ndarray] = {}
-        self._buffer_numbers = itertools.count()
-        self._variable_numbers = itertools.count()
-        self._constants_by_value: dict[tuple[np.dtype, bytes], Buffer] = {}
-
-    def new_buffer(self, like: Node, kind: str = "temporary") -> Buffer:
-        return Buffer(next(self._buffer_numbers), kind, like.dtype, like.size)
-
-    def new_variable(self) -> str:
-        return f"v{next(self._variable_numbers)}"
-
-    def constant(self, node: Node) -> Buffer:
-        value = node.attrs["value"]
-        if value.nbytes > _MAX_CONSTANT_BYTES:
-            raise UnsupportedError(f"a constant of {value.nbytes:,} bytes")
-        key = node.dtype, value.tobytes()
-        if key not in self._constants_by_value:
-            buffer = self._constants_by_value[key] = self.new_buffer(node, "constant")
-            self.constants[buffer] = value
-        return self._constants_by_value[key]
 
 
 class ElementWriter:
@@ -118,21 +87,7 @@ class ElementWriter:
 
     def value(self, node: Node, index: Index) -> str:
         """A variable or a literal that holds the element."""
-        # Chains of operations can be longer than Python's recursion limit.
-        stack: list[tuple[access.Access, list[access.Access] | None]] = [((node, index), None)]
-        while stack:
-            wanted, operands = stack.pop()
-            if wanted in self._values:
-                continue
-            if operands is not None:
-                values = [self._values[operand] for operand in operands]
-                self._values[wanted] = self._compute(*wanted, values)
-            elif (known := self._without_operands(*wanted)) is not None:
-                self._values[wanted] = known
-            else:
-                operands = access.operands(*wanted)
-                stack += [(wanted, operands), *((operand, None) for operand in operands[::-1])]
-        return self._values[node, index]
+        return access.evaluate((node, index), self._values, self._without_operands, self._compute)
 
     def index(self, index: Index) -> str:
         terms = [

@@ -1,24 +1,20 @@
-"""From a JAX function to a kernel, and from a kernel to an operation within a JAX program."""
+"""From a kernel to an operation within a JAX program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
-from jax.extend.mlir import ir
 
-from evojax_core._compat import launch_ptx, lower_with_constants
-from evojax_core.fused import cuda, host
-from evojax_core.fused.kernel import Kernel
-
-
-def stablehlo(function: Callable[..., object], *arguments: object) -> ir.Module:
-    """The function as JAX lowers it for a GPU, which need not be present."""
-    return lower_with_constants(jax.jit(function, keep_unused=True).trace(*arguments), "cuda")
+from evojax_core._compat import launch_ptx
+from evojax_core.fused.gpu import cuda, host
+from evojax_core.fused.gpu.kernel import GpuKernel
 
 
-def launch(kernel: Kernel, arguments: Sequence[Array], blocks: int, platform: str) -> list[Array]:
+def launch(
+    kernel: GpuKernel, arguments: Sequence[Array], blocks: int, platform: str
+) -> list[Array]:
     """The kernel's results, each with a leading axis of blocks, as batched arguments have too.
 
     It builds the kernel for the platform, "gpu" or "cpu", unless that is already on disk.

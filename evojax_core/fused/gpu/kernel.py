@@ -9,17 +9,19 @@ from jax import ShapeDtypeStruct
 from jax.extend.mlir import ir
 
 from evojax_core.fused.allocate import allocate
-from evojax_core.fused.emit import emit
+from evojax_core.fused.gpu.emit import emit
+from evojax_core.fused.gpu.lower import GpuLowering
+from evojax_core.fused.gpu.schedule import WARP, GpuScheduler, next_power_of_two
 from evojax_core.fused.graph import UnsupportedError
-from evojax_core.fused.lower import lower
 from evojax_core.fused.program import Barrier, walk
 from evojax_core.fused.read import read
-from evojax_core.fused.schedule import WARP, Schedule, next_power_of_two, schedule
+from evojax_core.fused.schedule import Schedule
 from evojax_core.fused.simplify import simplify
 
 # A kernel's parameters may take 4 KB.
 _MAX_POINTERS = 512
 _MAX_THREADS = 512
+_ALIGNMENT = 16
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MIN_REGISTERS_PER_THREAD = 64
 # What the driver keeps of each block's shared memory.
@@ -40,7 +42,7 @@ class Gpu(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Kernel:
+class GpuKernel:
     """A function, as the source of a kernel that runs it once in each thread block.
 
     Attributes:
@@ -74,9 +76,9 @@ def header(name: str) -> str:
     return (importlib.resources.files(__package__) / "include" / name).read_text("utf-8")
 
 
-def generate(
+def generate_for_gpu(
     module: ir.Module, batched: Sequence[bool], blocks: int, gpu: Gpu, threads: int | None = None
-) -> Kernel:
+) -> GpuKernel:
     """Compile StableHLO to a kernel's source, or raise `UnsupportedError`.
 
     Args:
@@ -88,20 +90,20 @@ def generate(
     outputs = tuple(ShapeDtypeStruct(result.shape, result.dtype) for result in main.results)
     if (pointers := len(main.parameters) + len(outputs)) >= _MAX_POINTERS:
         raise UnsupportedError(f"{pointers:,} arrays as arguments and results")
-    simplify(main)
-    scheduled = schedule(main)
+    simplify(main, parallel=True)
+    scheduled = GpuScheduler().schedule(main)
     blocks_per_multiprocessor = -(-blocks // gpu.multiprocessors)
     threads = threads or _block_size(scheduled, blocks_per_multiprocessor)
-    program = lower(scheduled, threads)
-    allocation = allocate(program, gpu.max_shared_bytes)
+    program = GpuLowering(scheduled, threads).program()
+    allocation = allocate(program, gpu.max_shared_bytes, _ALIGNMENT)
     shared_bytes = allocation.nbytes["shared"]
     min_blocks = min(
         blocks_per_multiprocessor,
         (gpu.max_shared_bytes + _RESERVED_SHARED_BYTES) // (shared_bytes + _RESERVED_SHARED_BYTES),
         _REGISTERS_PER_MULTIPROCESSOR // (_MIN_REGISTERS_PER_THREAD * max(threads, 2 * WARP)),
     )
-    return Kernel(
-        body=emit(program, allocation, batched),
+    return GpuKernel(
+        body=emit(program, allocation, batched, threads),
         outputs=outputs,
         gpu=gpu,
         threads=threads,

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 
 from evojax_core._cache import cached_kernel
-from evojax_core.fused.kernel import Kernel, header
+from evojax_core.fused.gpu.kernel import GpuKernel, header
 
 FLAGS = ("-std=c++17", "-O0", "-w", "-fno-strict-aliasing", "-ffp-contract=off")
 
@@ -26,7 +26,7 @@ def compiler() -> str:
     return found
 
 
-def ffi_target(kernel: Kernel) -> str:
+def ffi_target(kernel: GpuKernel) -> str:
     """Build the kernel, and return the name under which XLA can call it."""
     source = kernel.source("host.h") + header("handler.h")
     command = [

@@ -11,7 +11,7 @@ from typing import Any
 from jax import Device
 
 from evojax_core._cache import cached_kernel
-from evojax_core.fused.kernel import Gpu, Kernel
+from evojax_core.fused.gpu.kernel import Gpu, GpuKernel
 
 
 @functools.cache
@@ -35,7 +35,7 @@ def describe(device: Device) -> Gpu:
     )
 
 
-def ptx(kernel: Kernel, *extra_options: str) -> str:
+def ptx(kernel: GpuKernel, *extra_options: str) -> str:
     """The kernel as PTX. This needs no GPU."""
     nvrtc = _nvrtc()
     source = kernel.source("cuda.h")

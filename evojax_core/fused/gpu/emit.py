@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from evojax_core.fused.allocate import Allocation
+from evojax_core.fused.gpu.scalars import bits_literal, c_type
+from evojax_core.fused.gpu.schedule import WARP
 from evojax_core.fused.program import Barrier, Case, Code, Copy, Program, Step, While
-from evojax_core.fused.scalars import bits_literal, c_type
-from evojax_core.fused.schedule import WARP
 
 
-def emit(program: Program, allocation: Allocation, batched: Sequence[bool]) -> str:
+def emit(program: Program, allocation: Allocation, batched: Sequence[bool], threads: int) -> str:
     """The kernel takes a pointer to each input, to each output, and to its scratch memory.
 
     Args:
@@ -32,7 +32,7 @@ def emit(program: Program, allocation: Allocation, batched: Sequence[bool]) -> s
         words = ", ".join(map(bits_literal, values))
         lines.append(f"CONSTANT u{8 * values.itemsize} {buffer.name}_bits[] = {{{words}}};")
         lines.append(f"#define {buffer.name} ((const {c_type(buffer.dtype)}*){buffer.name}_bits)")
-    body = [f"KERNEL({', '.join(parameters)}) {{", *_lines(program.steps, program.threads), "}"]
+    body = [f"KERNEL({', '.join(parameters)}) {{", *_lines(program.steps, threads), "}"]
     return "\n".join([*lines, *_indented(body), ""])
 
 

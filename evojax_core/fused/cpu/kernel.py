@@ -1,0 +1,102 @@
+"""Runs the passes in order, and calls the machine code on NumPy arrays."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from jax import ShapeDtypeStruct
+from jax.extend.mlir import ir
+from jax.typing import ArrayLike
+
+from evojax_core.fused.allocate import allocate
+from evojax_core.fused.cpu import machine
+from evojax_core.fused.cpu.emit import emit
+from evojax_core.fused.cpu.lower import CpuLowering
+from evojax_core.fused.cpu.schedule import CpuScheduler
+from evojax_core.fused.graph import Node, Region, UnsupportedError
+from evojax_core.fused.read import read, without_erf_inv
+from evojax_core.fused.simplify import all_nodes, simplify
+
+_CACHE_LINE = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class CpuKernel:
+    """A function, as an LLVM module that runs it for each row of a batch.
+
+    Attributes:
+        inputs, outputs: The function's arguments and results, for one row.
+        batched: For each input, whether every row has its own.
+        scratch_bytes: The memory that one call works in.
+    """
+
+    text: str
+    inputs: tuple[ShapeDtypeStruct, ...]
+    batched: tuple[bool, ...]
+    outputs: tuple[ShapeDtypeStruct, ...]
+    scratch_bytes: int
+
+    @functools.cached_property
+    def compiled(self) -> machine.Function:
+        return machine.Function(self.text)
+
+    @property
+    def is_compiled(self) -> bool:
+        return "compiled" in vars(self)
+
+    def __call__(self, arguments: Sequence[ArrayLike], rows: int) -> list[np.ndarray]:
+        """The results, each with a leading axis of rows, as batched arguments have too."""
+        arrays = []
+        for argument, like, is_batched in zip(arguments, self.inputs, self.batched, strict=True):
+            arrays.append(np.ascontiguousarray(argument, like.dtype))
+            # The machine code trusts these sizes.
+            if arrays[-1].size != like.size * (rows if is_batched else 1):
+                raise ValueError(f"An argument of shape {arrays[-1].shape} does not fit {like}.")
+        results = [np.empty((rows, *like.shape), like.dtype) for like in self.outputs]
+        scratch = np.empty(self.scratch_bytes + _CACHE_LINE, np.uint8)
+        pointers = [x.ctypes.data for x in (*arrays, *(x for x in results if x.size), scratch)]
+        pointers[-1] += -pointers[-1] % _CACHE_LINE
+        self.compiled(pointers, rows)
+        return results
+
+
+def generate_for_cpu(module: ir.Module, batched: Sequence[bool]) -> CpuKernel:
+    """Compile StableHLO to LLVM IR, or raise `UnsupportedError`."""
+    if not machine.is_supported():
+        raise UnsupportedError("this machine: it needs Linux with glibc, and an x86-64 with AVX2")
+    main = read(without_erf_inv(module))
+    inputs, outputs = (
+        tuple(ShapeDtypeStruct(node.shape, node.dtype) for node in nodes)
+        for nodes in (main.parameters, main.results)
+    )
+    simplify(main, parallel=False)
+    _contract(main, collections.Counter(x for node in all_nodes(main) for x in _uses(node)))
+    program = CpuLowering(CpuScheduler().schedule(main)).program()
+    allocation = allocate(program, 0, _CACHE_LINE)
+    text = emit(program, allocation, batched)
+    return CpuKernel(text, inputs, tuple(batched), outputs, allocation.nbytes["scratch"])
+
+
+def _uses(node: Node) -> list[Node]:
+    return [*node.args, *(result for region in node.regions for result in region.results)]
+
+
+def _contract(region: Region, uses: collections.Counter[Node]) -> None:
+    """Make fused multiply-adds. If LLVM chose them, a recomputed array could round differently."""
+    nodes = region.nodes
+    own = set(nodes)
+    region.nodes = []
+    for node in nodes:
+        for inner in node.regions:
+            _contract(inner, uses)
+        products = [x for x in node.args if x.op == "multiply" and uses[x] == 1 and x in own]
+        if products and node.op in ("add", "subtract") and node.dtype.kind == "f":
+            is_first = products[0] is node.args[0]
+            args = [*products[0].args, node.args[is_first]]
+            if node.op == "subtract":
+                negated = args[2 * is_first]
+                args[2 * is_first] = region.add("negate", [negated], negated.shape, negated.dtype)
+            node.op, node.args = "fma", tuple(args)
+        region.nodes.append(node)

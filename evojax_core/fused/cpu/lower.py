@@ -1,0 +1,259 @@
+"""Each group of the schedule as LLVM IR. Several tilings are written, and the cheapest is kept."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from evojax_core.fused import access
+from evojax_core.fused.cpu.assembler import INT64, REGISTER_BYTES, Value, literal
+from evojax_core.fused.cpu.elements import ElementWriter, Tiling
+from evojax_core.fused.cpu.schedule import MAX_UNROLLED, squeezed
+from evojax_core.fused.graph import BOOL, Node, Shape, arrays_of
+from evojax_core.fused.indexing import ZERO, Index, dot, ravel, unravel
+from evojax_core.fused.lower import Lowering
+from evojax_core.fused.program import Buffer, Copy, Step
+from evojax_core.fused.ranges import is_within
+from evojax_core.fused.schedule import Group
+
+# A vector of several registers gives the processor independent instructions to overlap.
+_MAX_REGISTERS = 4
+
+# Writes a group's instructions for a tiling.
+Write = Callable[[ElementWriter, Tiling], None]
+
+
+class CpuLowering(Lowering):
+    def compute(self, group: Group) -> list[Step]:
+        arrays = arrays_of(group.nodes)
+        if group.kind == "scalars":
+            writer = ElementWriter(self.storage)
+            values = [writer.value(array, ZERO) for array in arrays]
+            for array, value in zip(arrays, values, strict=True):
+                self.storage.variables[array] = writer.variable(array.dtype)
+                writer.set(self.storage.variables[array], value)
+            return [writer.code]
+        # The arrays count as stored only once their loop is written.
+        buffers = [self.new_buffer(array) for array in arrays]
+        targets = {array: self.storage.buffers.pop(array) for array in arrays}
+        methods: dict[str, Callable[..., list[Step]]] = {
+            "reduce": self._reduce,
+            "scatter": self._scatter,
+            "concatenate": self._concatenate,
+            "cumulative": self._cumulative,
+        }
+        if group.kind == "arrays":
+            steps = self._arrays(targets)
+        else:
+            steps = methods[group.kind](group.nodes[0], *buffers)
+        self.storage.buffers.update(targets)
+        return steps
+
+    def declare_scalars(self, nodes: Sequence[Node]) -> Step:
+        writer = ElementWriter(self.storage)
+        self.storage.variables.update({node: writer.variable(node.dtype) for node in nodes})
+        return writer.code
+
+    def assign_scalars(self, pairs: Sequence[tuple[Node, Node]]) -> Step:
+        writer = ElementWriter(self.storage)
+        variables = self.storage.variables
+        for new, old in pairs:
+            writer.set(variables[new], writer.get(variables[old], old.dtype))
+        return writer.code
+
+    def _arrays(self, targets: dict[Node, Buffer]) -> list[Step]:
+        def write(writer: ElementWriter, tiling: Tiling) -> None:
+            with writer.loops(tiling) as own:
+                values = [[writer.value(array, index) for index in own] for array in targets]
+                for buffer, elements in zip(targets.values(), values, strict=True):
+                    writer.store(buffer, own, elements)
+            if not tiling.overlaps:
+                loads = writer.loads.items()
+                writer.code.overwritable = {buffer for buffer, at in loads if at <= set(own)}
+
+        return [self._cheapest(write, next(iter(targets)).shape).code]
+
+    def _concatenate(self, node: Node, target: Buffer) -> list[Step]:
+        axis = node.attrs["dimension"]
+
+        def write(part: Node, start: int, writer: ElementWriter, tiling: Tiling) -> None:
+            with writer.loops(tiling) as own:
+                coordinates = [unravel(index, part.shape) for index in own]
+                for each in coordinates:
+                    each[axis] += start
+                places = [ravel(each, node.shape) for each in coordinates]
+                writer.store(target, places, [writer.value(part, index) for index in own])
+
+        steps: list[Step] = []
+        start = 0
+        for part in node.args:
+            code = self._cheapest(functools.partial(write, part, start), part.shape).code
+            code.is_partial = start > 0
+            steps.append(code)
+            start += part.shape[axis]
+        return steps
+
+    def _reduce(self, node: Node, *targets: Buffer) -> list[Step]:
+        """Each lane makes a result of its own, or else the lanes share each result."""
+        operand = node.args[0]
+        reduced = squeezed(tuple(operand.shape[axis] for axis in sorted(node.attrs["dimensions"])))
+
+        def by_result(writer: ElementWriter, tiling: Tiling) -> None:
+            with writer.loops(tiling) as own:
+                totals = [
+                    _accumulate(writer, node, at, Tiling(reduced), tiling.width) for at in own
+                ]
+                for target, values in zip(targets, zip(*totals, strict=True), strict=True):
+                    writer.store(target, own, values)
+
+        def shared(writer: ElementWriter, tiling: Tiling) -> None:
+            with writer.loops(Tiling(squeezed(node.shape))) as own:
+                totals = _accumulate(writer, node, own[0], tiling, tiling.width)
+                for target, total in zip(targets, _fold(writer, node, totals), strict=True):
+                    writer.store(target, own, [total])
+
+        writers = [self._cheapest(by_result, node.shape)]
+        # `argmax` tests for NaN, and finds the first one only if it meets the elements in order.
+        comparisons = [inner.args for inner in node.regions[0].nodes if inner.op == "compare"]
+        if all(first is not second for first, second in comparisons):
+            writers.append(self._cheapest(shared, reduced))
+        return [min(writers, key=lambda writer: writer.cost).code]
+
+    def _cumulative(self, node: Node, target: Buffer) -> list[Step]:
+        [operand] = node.args
+        axis = node.attrs["dimension"]
+        length = node.shape[axis]
+        others = (*node.shape[:axis], 1, *node.shape[axis + 1 :])
+
+        def place(index: Index, step: Index) -> Index:
+            coordinates = unravel(index, others)
+            coordinates[axis] = dot([step], [-1], length - 1) if node.attrs["is_reverse"] else step
+            return ravel(coordinates, node.shape)
+
+        def scan(writer: ElementWriter, index: Index, width: int) -> None:
+            total = writer.splat(writer.value(operand, place(index, ZERO)), width)
+            writer.store(target, [place(index, ZERO)], [total])
+            variable = writer.variable(node.dtype, width)
+            writer.set(variable, total)
+            with writer.loops(Tiling((length - 1,))) as (step,):
+                at = place(index, step + 1)
+                pair = writer.get(variable, node.dtype, width), writer.value(operand, at)
+                total = writer.splat(writer.apply(node.regions[0], pair)[0], width)
+                writer.set(variable, total)
+                writer.store(target, [at], [total])
+
+        def write(writer: ElementWriter, tiling: Tiling) -> None:
+            with writer.loops(tiling) as own:
+                for index in own:
+                    scan(writer, index, tiling.width)
+
+        return [self._cheapest(write, others).code]
+
+    def _scatter(self, node: Node, target: Buffer) -> list[Step]:
+        """Updates are applied in order. Only the elements of one window go into a vector."""
+        operand, _, updates = node.args
+
+        def write(writer: ElementWriter, tiling: Tiling) -> None:
+            with writer.loops(tiling) as own:
+                for at in own:
+                    index, starts = access.addressed(node, unravel(at, updates.shape))
+                    fits = literal(True, BOOL)
+                    for start in (x for x in starts if not is_within(x.array, x.high)):
+                        value = writer.resize(writer.value(start.array, start.index), INT64)
+                        inside = writer.binary("icmp ule", value, literal(start.high, INT64))
+                        fits = inside if fits.constant else writer.binary("and", fits, inside)
+                    update = writer.value(updates, at)
+                    with writer.only_if(fits):
+                        old = writer.load(target, index, may_change=True)
+                        [new] = writer.apply(node.regions[0], [old, update])
+                        writer.store(target, [index], [writer.select(writer.is_new, new, old)])
+            writer.code.is_partial = True
+
+        axes = [axis for axis, size in enumerate(updates.shape) if size > 1]
+        shape = squeezed(updates.shape)
+        is_window = bool(axes) and axes[-1] in node.attrs.get("update_window_dims", ())
+        tiling = Tiling(shape[:-1], shape[-1]) if is_window else Tiling(shape)
+        return [Copy(target, self.storage.buffers[operand]), self._written(write, tiling).code]
+
+    def _cheapest(self, write: Write, shape: Shape) -> ElementWriter:
+        writers = []
+        for tiling in _tilings(squeezed(shape)):
+            writers.append(self._written(write, tiling))
+            if writers[-1].is_regular:
+                break
+        return min(writers, key=lambda writer: writer.cost)
+
+    def _written(self, write: Write, tiling: Tiling) -> ElementWriter:
+        """The width depends on the dtypes and on the accesses, which a first writing shows."""
+        width = _width(tiling.length, 4 * tiling.unrolled, _MAX_REGISTERS)
+        writer = ElementWriter(self.storage)
+        write(writer, tiling._replace(width=width))
+        registers = _MAX_REGISTERS if writer.is_regular else 1
+        if width != (better := _width(tiling.length, writer.itemsize * tiling.unrolled, registers)):
+            writer = ElementWriter(self.storage)
+            write(writer, tiling._replace(width=better))
+        return writer
+
+
+def _tilings(shape: Shape) -> Iterator[Tiling]:
+    """From the longest vectorised loop to none."""
+    is_short = len(shape) > 1 and shape[-1] <= MAX_UNROLLED
+    for outer in range(len(shape)):
+        yield Tiling(shape[:outer], math.prod(shape[outer:]))
+        if is_short and outer < len(shape) - 1:
+            yield Tiling(shape[:outer], math.prod(shape[outer:-1]), unrolled=shape[-1])
+    yield Tiling(shape)
+
+
+def _width(length: int, lane_bytes: int, max_registers: int) -> int:
+    """The whole loop if that fits. Else the power of two that wastes least."""
+    lanes = max(1 << (REGISTER_BYTES // lane_bytes).bit_length() >> 1, 4)
+    if length <= lanes * max_registers:
+        return length
+    options = [count for count in (1, 2, 4) if count <= max_registers]
+    return lanes * min(options, key=lambda count: -(-length // (lanes * count)) * (count + 0.5))
+
+
+def _accumulate(
+    writer: ElementWriter, node: Node, index: Index, tiling: Tiling, width: int
+) -> list[Value]:
+    """A reduction's running totals for each lane, after the loops of `tiling`."""
+    dtypes = [result.dtype for result in node.results]
+    if not tiling.outer and tiling.length == tiling.width and tiling.unrolled == 1:
+        with writer.loops(tiling) as (step,):
+            elements = access.reduced(node, index, step)
+            return [writer.splat(writer.value(*element), width) for element in elements]
+    variables = [writer.variable(dtype, width) for dtype in dtypes]
+
+    def totals() -> list[Value]:
+        return [writer.get(*pair, width) for pair in zip(variables, dtypes, strict=True)]
+
+    for variable, initial in zip(variables, node.args[len(dtypes) :], strict=True):
+        writer.set(variable, writer.splat(writer.value(initial, ZERO), width))
+    with writer.loops(tiling) as steps:
+        new = old = totals()
+        for step in steps:
+            elements = [writer.value(*element) for element in access.reduced(node, index, step)]
+            new = writer.apply(node.regions[0], [*new, *elements])
+        for variable, after, before in zip(variables, new, old, strict=True):
+            after = writer.select(writer.is_new, after, before) if tiling.overlaps else after
+            writer.set(variable, writer.splat(after, width))
+    return totals()
+
+
+def _fold(writer: ElementWriter, node: Node, totals: list[Value]) -> list[Value]:
+    """Combines the lanes of a reduction's totals, half of them with the other half."""
+    width = totals[0].width
+    if width == 1:
+        return totals
+
+    def lanes(start: int, stop: int) -> list[Value]:
+        return [writer.shuffle([total], range(start, stop)) for total in totals]
+
+    def combined(first: list[Value], second: list[Value]) -> list[Value]:
+        results = writer.apply(node.regions[0], [*first, *second])
+        return [writer.splat(result, first[0].width) for result in results]
+
+    power = 1 << width.bit_length() - 1
+    if power < width:
+        return combined(*(_fold(writer, node, lanes(*x)) for x in [(0, power), (power, width)]))
+    return _fold(writer, node, combined(lanes(0, width // 2), lanes(width // 2, width)))

@@ -1,0 +1,1 @@
+"""The code generator for NVIDIA GPUs: C++, with a thread block for each call of the function."""
