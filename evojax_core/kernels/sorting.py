@@ -12,13 +12,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Num
 
 from evojax_core.kernels.costs import worst
-from evojax_core.kernels.trees import IN_BOUNDS, index_at, take, take_along
+from evojax_core.kernels.trees import IN_BOUNDS, index_at, take, take_along, with_row
 from evojax_core.kernels.typing import NumPyOrJax
 from evojax_core.kernels.xla.primitives import materialize, platform_kernel
 from evojax_core.kernels.xla.target import FUSED_CPU, current_target, is_fused, on_gpu
 
 # Up to this size, comparing all pairs in vector registers is faster than XLA's CPU sort.
 _MAX_PAIRWISE_SIZE = 400
+_MAX_FUSED_PAIRWISE_SIZE = 2048
 _UNROLL = 8
 _MAX_TOP_K = 8
 # An accelerator compares all pairs in short rows, or while that takes less time than launching a
@@ -134,7 +135,7 @@ def _lowest_on_cpu(costs: Array, marked: Array) -> Array:
 
 def _is_pairwise_faster(costs: Array) -> bool:
     if current_target() is FUSED_CPU:
-        return costs.shape[1] <= _MAX_PAIRWISE_SIZE
+        return costs.shape[1] <= _MAX_FUSED_PAIRWISE_SIZE
     is_cheaper_than_a_launch = not is_fused() and costs.size * costs.shape[1] <= _MAX_PAIRS
     return costs.shape[1] <= _SHORT_ROW or is_cheaper_than_a_launch
 
@@ -150,10 +151,28 @@ def _ranks_default(costs: Array) -> Array:
     if not _is_pairwise_faster(costs):
         return jax.vmap(invert)(_order_default(costs))
     keys = materialize(_integer_keys(costs))
-    positions = jnp.arange(costs.shape[1])
+    if current_target() is FUSED_CPU and costs.shape[1] > _SHORT_ROW:
+        return lax.map(_break_ties, _count(keys[:, None] < keys[:, :, None], keys.dtype))
+    positions = jnp.arange(costs.shape[1], dtype=jnp.int32)
     # Subtracting 1 from the keys at lower indices makes them win ties.
     is_earlier = (positions < positions[:, None]).astype(keys.dtype)
-    return (keys[:, None] - is_earlier < keys[:, :, None]).sum(axis=2, dtype=jnp.int32)
+    return _count(keys[:, None] - is_earlier < keys[:, :, None], keys.dtype)
+
+
+def _count(comparisons: Array, compared: np.dtype) -> Array:
+    """Along the last axis. A CPU's vector of comparisons has lanes as wide as their operands."""
+    dtype = compared if compared.itemsize == 8 and current_target() is FUSED_CPU else jnp.int32
+    return comparisons.sum(axis=-1, dtype=dtype).astype(jnp.int32)
+
+
+def _break_ties(lower: Array) -> Array:
+    """Ranks, from the number of lower costs. One serial pass halves the work for each pair."""
+
+    def next_rank(free: Array, first: Array) -> tuple[Array, Array]:
+        rank = index_at(free, first)
+        return with_row(free, first, rank + 1), rank
+
+    return lax.scan(next_rank, jnp.arange(len(lower), dtype=jnp.int32), lower)[1]
 
 
 def _tied_ranks_by_sorting(costs: Array) -> Array:
@@ -171,7 +190,7 @@ def _tied_ranks_default(costs: Array) -> Array:
         return _tied_ranks_by_sorting(costs)
     keys = materialize(_integer_keys(costs))
     comparisons = keys[:, None] < keys[:, :, None], keys[:, None] <= keys[:, :, None]
-    below, up_to = (mask.sum(axis=2, dtype=jnp.int32) for mask in comparisons)
+    below, up_to = (_count(mask, keys.dtype) for mask in comparisons)
     return jnp.stack([below, up_to - 1], axis=1)
 
 

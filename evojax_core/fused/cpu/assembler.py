@@ -56,8 +56,9 @@ def literal(value: float | np.generic, dtype: np.dtype) -> Value:
     return Value(text, dtype, constant=scalar)
 
 
-def lane_numbers(lanes: Sequence[int]) -> Value:
-    return Value(f"<{', '.join(f'i32 {lane}' for lane in lanes)}>", INT32, len(lanes))
+def vector_literal(lanes: Sequence[object], dtype: np.dtype = INT32) -> Value:
+    element = llvm_type(dtype)
+    return Value(f"<{', '.join(f'{element} {lane}' for lane in lanes)}>", dtype, len(lanes))
 
 
 @dataclasses.dataclass
@@ -71,10 +72,12 @@ class Assembler:
 
     Attributes:
         cost: An estimate of how many machine instructions they run.
+        active: How many leading lanes of the vectorised loop hold elements.
     """
 
     def __init__(self, new_name: Callable[[], str]) -> None:
         self.cost = 0.0
+        self.active = 1
         self._new_name = new_name
         self._scopes = [_Scope(1)]
         self._made: dict[str, Value] = {}
@@ -167,23 +170,22 @@ class Assembler:
         text = f"insertelement {vector}, {value}, i32 {lane}"
         return self.make(vector.dtype, vector.width, text, [vector, value], 1 / registers(vector))
 
-    def shuffle(self, vectors: Sequence[Value], lanes: Sequence[int]) -> Value:
+    def shuffle(self, vectors: Sequence[Value], lanes: Sequence[object]) -> Value:
         """Lanes of one vector, or of two of one width that are numbered in turn."""
         first = vectors[0]
         if first.width == 1:
             return self.splat(first, len(lanes))
+        if list(lanes) == list(range(first.width)):
+            return first
         if len(lanes) == 1:
             return self.make(first.dtype, 1, f"extractelement {first}, i32 {lanes[0]}", [first])
         second = vectors[1] if len(vectors) > 1 else Value("poison", first.dtype, first.width)
-        text = f"shufflevector {first}, {second}, {lane_numbers(lanes)}"
+        text = f"shufflevector {first}, {second}, {vector_literal(lanes)}"
         return self.make(first.dtype, len(lanes), text, vectors)
 
-    def vector(self, values: Sequence[Value]) -> Value:
-        """The concatenation of scalars, or of vectors of one width."""
-        width = sum(value.width for value in values)
-        if len(values) == 1:
-            return values[0]
-        if values[0].width == 1:
+    def vector(self, values: Sequence[Value], width: int) -> Value:
+        """The concatenation of scalars, or of vectors of one width, padded or cut to a width."""
+        if values[0].width == 1 and len(values) > 1:
             whole = Value("poison", values[0].dtype, width)
             for lane, value in enumerate(values):
                 whole = self.insert(whole, value, lane)
@@ -191,7 +193,7 @@ class Assembler:
         while len(values) > 1:
             lanes = range(2 * values[0].width)
             values = [self.shuffle(values[k : k + 2], lanes) for k in range(0, len(values), 2)]
-        return values[0] if values[0].width == width else self.shuffle(values, range(width))
+        return self.shuffle(values, padded(range(values[0].width), width))
 
     def variable(self, dtype: np.dtype, width: int = 1) -> str:
         """A new variable, for `get` and `set`. LLVM keeps it in registers."""
@@ -239,6 +241,11 @@ class Assembler:
         body = self._scopes.pop().lines
         branch = f"br {condition}, label %{name}.then, label %{name}.after"
         self._scopes[-1].lines += [branch, f"{name}.then:", *body, *start_block(f"{name}.after")]
+
+
+def padded(lanes: Sequence[int], width: int) -> list[object]:
+    """Lane numbers for a shuffle. LLVM may fill the "poison" ones with anything."""
+    return [*lanes, *["poison"] * (width - len(lanes))][:width]
 
 
 def start_block(label: str) -> list[str]:

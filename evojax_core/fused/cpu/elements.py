@@ -17,9 +17,10 @@ from evojax_core.fused.cpu.assembler import (
     INT64,
     Assembler,
     Value,
-    lane_numbers,
     literal,
     llvm_type,
+    padded,
+    vector_literal,
 )
 from evojax_core.fused.cpu.schedule import MAX_UNROLLED
 from evojax_core.fused.graph import BOOL, INT32, Node, Region, Shape
@@ -29,7 +30,6 @@ from evojax_core.fused.ranges import is_within
 
 _BYTE = np.dtype(np.uint8)
 _POINTER = np.dtype(np.uintp)
-_VECTORISED = "vectorised"
 
 
 class Tiling(NamedTuple):
@@ -38,19 +38,17 @@ class Tiling(NamedTuple):
     Attributes:
         outer: The length of each plain loop.
         length: The length of the vectorised loop within them, or 1 if there is none.
-        width: Its number of lanes. If that does not divide the length, the last vector overlaps
-            the one before it, so that no access is out of bounds.
+        width: Its number of lanes, a power of two: LLVM would keep any other in scalars.
         unrolled: The number of consecutive elements that each lane computes.
+        overlaps: Whether a remainder is covered by a vector that overlaps the one before it. If
+            not, the loop's body is written a second time, for a vector that is partly padding.
     """
 
     outer: Shape
     length: int = 1
     width: int = 1
     unrolled: int = 1
-
-    @property
-    def overlaps(self) -> bool:
-        return self.length % self.width > 0
+    overlaps: bool = False
 
 
 class ElementWriter(Assembler):
@@ -58,7 +56,6 @@ class ElementWriter(Assembler):
 
     Attributes:
         loads: The indices at which each buffer has been read.
-        is_new: Which lanes of the vectorised loop were not in its previous iteration.
         is_regular: Whether every vector so far is of evenly and closely spaced elements.
         itemsize: The largest of any vector that has been loaded or stored.
     """
@@ -67,27 +64,38 @@ class ElementWriter(Assembler):
         super().__init__(storage.new_variable)
         self.code = Code(None, self.lines)
         self.loads: dict[Buffer, set[Index]] = {}
-        self.is_new = literal(True, BOOL)
         self.is_regular = True
         self.itemsize = 4
         self._storage = storage
         self._values: dict[access.Access, Value] = {}
         self._counters: dict[object, Value] = {}
+        self._vectorised: str | None = None
         self._width = 1
 
-    @contextlib.contextmanager
     def loops(self, tiling: Tiling) -> Iterator[list[Index]]:
-        """Yields the flat indices that one iteration covers."""
-        outer, length, width, unrolled = tiling
+        """Yields within the loops, for each copy of their body, the flat indices that it covers."""
+        outer, length, width, unrolled, overlaps = tiling
         names = [self._storage.new_variable() for _ in outer]
+
+        def indices(start: Value, active: int) -> list[Index]:
+            name = self._storage.new_variable()
+            if length > 1:
+                self._counters[name] = start
+                self._vectorised, self._width, self.active = name, width, active
+            counters = [*map(counter, names, outer), counter(name, length)]
+            first = ravel(counters, (*outer, length)) * unrolled
+            return [first + offset for offset in range(unrolled)]
+
+        remainder = 0 if overlaps else length % width
         with contextlib.ExitStack() as stack:
             for name, count in zip(names, outer, strict=True):
                 self._counters[name] = stack.enter_context(self.loop(count))
-            if length > 1:
-                self._start_vector(tiling, stack.enter_context(self.loop(length, width)))
-            counters = [*map(counter, names, outer), counter(_VECTORISED, length)]
-            first = ravel(counters, (*outer, length)) * unrolled
-            yield [first + offset for offset in range(unrolled)]
+            if length >= width:
+                with self.loop(length - remainder, width) as start:
+                    last = literal(length - width, INT64)
+                    yield indices(self.intrinsic("umin", start, last) if overlaps else start, width)
+            if remainder:
+                yield indices(literal(length - remainder, INT64), remainder)
 
     def value(self, node: Node, index: Index) -> Value:
         return access.evaluate((node, index), self._values, self._without_operands, self._compute)
@@ -117,12 +125,13 @@ class ElementWriter(Assembler):
 
         pointers, stride = self._pointers(buffer, index, MAX_UNROLLED)
         if stride:
-            span = abs(stride) * (self._width - 1) + 1
-            value = read(pointers[0], span)
-            if stride != 1:
-                value = self.shuffle([value], range(span)[::stride])
+            span = abs(stride) * (self.active - 1) + 1
+            lanes = padded(range(span)[::stride], self._width)
+            value = self.shuffle([read(pointers[0], span)], lanes)
+        elif len(pointers) > 1:
+            value = self.vector([read(pointer, 1) for pointer in pointers], self._width)
         else:
-            value = self.vector([read(pointer, 1) for pointer in pointers])
+            value = read(pointers[0], 1)
         return self.binary("icmp ne", value, literal(0, _BYTE)) if buffer.dtype == BOOL else value
 
     def store(self, buffer: Buffer, indices: Sequence[Index], values: Sequence[Value]) -> None:
@@ -133,24 +142,14 @@ class ElementWriter(Assembler):
         width = self._width
         pointers, stride = self._pointers(buffer, indices[0], count)
         if stride == count and list(indices) == [indices[0] + k for k in range(count)]:
-            whole = self.vector([self.splat(value, width) for value in values])
-            if count > 1:
-                lanes = itertools.product(range(width), range(count))
-                whole = self.shuffle([whole], [k * width + lane for lane, k in lanes])
+            whole = self.vector([self.splat(value, width) for value in values], count * width)
+            lanes = itertools.product(range(self.active), range(count))
+            whole = self.shuffle([whole], [k * width + lane for lane, k in lanes])
             self.write(f"store {whole}, ptr {pointers[0].text}, align 1", count)
             return
         for index, value in zip(indices, values, strict=True):
             for lane, pointer in enumerate(self._pointers(buffer, index, 0)[0]):
                 self.write(f"store {self.shuffle([value], [lane])}, ptr {pointer.text}, align 1", 1)
-
-    def _start_vector(self, tiling: Tiling, start: Value) -> None:
-        self._width = tiling.width
-        self._counters[_VECTORISED] = start
-        if tiling.overlaps:
-            last = literal(tiling.length - tiling.width, INT64)
-            self._counters[_VECTORISED] = self.intrinsic("umin", start, last)
-            positions = self._index(counter(_VECTORISED, tiling.length))
-            self.is_new = self.binary("icmp sge", positions, self.resize(start, INT32))
 
     def _pointers(self, buffer: Buffer, index: Index, max_stride: int) -> tuple[list[Value], int]:
         """The lowest address and the stride, if that is small. Else each lane's address, and 0."""
@@ -169,7 +168,7 @@ class ElementWriter(Assembler):
         for term, k in index.terms.items():
             if isinstance(term, indexing.Variable):
                 uniform.append(self._scaled(self._counters[term.name], k))
-                stride += k * (term.name == _VECTORISED)
+                stride += k * (term.name == self._vectorised)
             elif (value := self._term(term)).width > 1:
                 irregular[term] = k
             else:
@@ -179,7 +178,7 @@ class ElementWriter(Assembler):
         if not stride and not irregular:
             return [pointer], 0
         self.itemsize = max(self.itemsize, buffer.dtype.itemsize)
-        steps = [literal(stride * lane, INT64) for lane in range(self._width)]
+        steps = [literal(stride * lane, INT64) for lane in range(self.active)]
         if not irregular and abs(stride) <= max_stride:
             return [pointer if stride > 0 else moved(pointer, steps[-1])], stride
         self.is_regular = False
@@ -207,9 +206,9 @@ class ElementWriter(Assembler):
         match term:
             case indexing.Variable(name):
                 start = self._counters[name]
-                if name != _VECTORISED:
+                if name != self._vectorised:
                     return start
-                lanes = lane_numbers(range(self._width))
+                lanes = vector_literal(range(self._width))
                 return self.binary("add", self.resize(start, INT32), lanes)
             case indexing.Element(array, index, high):
                 value = self.value(array, index)

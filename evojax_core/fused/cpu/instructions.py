@@ -132,6 +132,9 @@ def _on_integers(code: Assembler, op: str, *operands: Value) -> Value | None:
 def _divide(code: Assembler, op: str, x: Value, y: Value) -> Value:
     """The processor would trap on a divisor of 0, and on the least integer divided by -1."""
     zero, one, all_ones = (literal(k, x.dtype) for k in (0, 1, ~x.dtype.type(0)))
+    if y.width > 1:
+        # A lane of padding gets some definite value, which is then guarded like any other.
+        y = code.lanewise(y.dtype, "freeze {0}", y, cost=0)
     is_zero = compare(code, "eq", y, zero)
     is_minus_one = compare(code, "eq", y, all_ones) if x.dtype.kind == "i" else literal(0, BOOL)
     divisor = code.select(is_zero, one, code.select(is_minus_one, one, y))
@@ -179,12 +182,14 @@ def _call(code: Assembler, function: str, operands: Sequence[Value]) -> Value:
     code.write(f"declare {kind} @{name}({', '.join([kind] * len(operands))}) memory(none)")
     operands = [code.splat(operand, width) for operand in operands]
     results = []
-    for start in range(0, width, lanes):
-        taken = [min(lane, width - 1) for lane in range(start, start + lanes)]
+    # Padding could hold values for which the library is slow.
+    active = min(code.active, width)
+    for start in range(0, active, lanes):
+        taken = [min(lane, active - 1) for lane in range(start, start + lanes)]
         parts = [code.shuffle([operand], taken) for operand in operands]
         text = f"call {kind} @{name}({', '.join(map(str, parts))})"
         results.append(code.make(dtype, lanes, text, parts, _LIBRARY_COST))
-    return code.shuffle([code.vector(results)], range(width))
+    return code.vector(results, width)
 
 
 def _sign(value: Value) -> str:

@@ -1,6 +1,5 @@
 """Runs the passes in order, and calls the machine code on NumPy arrays."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -14,10 +13,11 @@ from evojax_core.fused.allocate import allocate
 from evojax_core.fused.cpu import machine
 from evojax_core.fused.cpu.emit import emit
 from evojax_core.fused.cpu.lower import CpuLowering
+from evojax_core.fused.cpu.optimize import optimize
 from evojax_core.fused.cpu.schedule import CpuScheduler
-from evojax_core.fused.graph import Node, Region, UnsupportedError
+from evojax_core.fused.graph import UnsupportedError
 from evojax_core.fused.read import read, without_erf_inv
-from evojax_core.fused.simplify import all_nodes, simplify
+from evojax_core.fused.simplify import simplify
 
 _CACHE_LINE = 64
 
@@ -72,31 +72,8 @@ def generate_for_cpu(module: ir.Module, batched: Sequence[bool]) -> CpuKernel:
         for nodes in (main.parameters, main.results)
     )
     simplify(main, parallel=False)
-    _contract(main, collections.Counter(x for node in all_nodes(main) for x in _uses(node)))
+    optimize(main)
     program = CpuLowering(CpuScheduler().schedule(main)).program()
     allocation = allocate(program, 0, _CACHE_LINE)
     text = emit(program, allocation, batched)
     return CpuKernel(text, inputs, tuple(batched), outputs, allocation.nbytes["scratch"])
-
-
-def _uses(node: Node) -> list[Node]:
-    return [*node.args, *(result for region in node.regions for result in region.results)]
-
-
-def _contract(region: Region, uses: collections.Counter[Node]) -> None:
-    """Make fused multiply-adds. If LLVM chose them, a recomputed array could round differently."""
-    nodes = region.nodes
-    own = set(nodes)
-    region.nodes = []
-    for node in nodes:
-        for inner in node.regions:
-            _contract(inner, uses)
-        products = [x for x in node.args if x.op == "multiply" and uses[x] == 1 and x in own]
-        if products and node.op in ("add", "subtract") and node.dtype.kind == "f":
-            is_first = products[0] is node.args[0]
-            args = [*products[0].args, node.args[is_first]]
-            if node.op == "subtract":
-                negated = args[2 * is_first]
-                args[2 * is_first] = region.add("negate", [negated], negated.shape, negated.dtype)
-            node.op, node.args = "fma", tuple(args)
-        region.nodes.append(node)

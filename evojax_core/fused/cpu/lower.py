@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from evojax_core.fused import access
-from evojax_core.fused.cpu.assembler import INT64, REGISTER_BYTES, Value, literal
+from evojax_core.fused.cpu.assembler import INT64, REGISTER_BYTES, Value, literal, vector_literal
 from evojax_core.fused.cpu.elements import ElementWriter, Tiling
-from evojax_core.fused.cpu.schedule import MAX_UNROLLED, squeezed
+from evojax_core.fused.cpu.schedule import MAX_UNROLLED, WORD_BITS, squeezed
 from evojax_core.fused.graph import BOOL, Node, Shape, arrays_of
 from evojax_core.fused.indexing import ZERO, Index, dot, ravel, unravel
 from evojax_core.fused.lower import Lowering
@@ -17,6 +17,7 @@ from evojax_core.fused.schedule import Group
 
 # A vector of several registers gives the processor independent instructions to overlap.
 _MAX_REGISTERS = 4
+_LONG_BODY = 200
 
 # Writes a group's instructions for a tiling.
 Write = Callable[[ElementWriter, Tiling], None]
@@ -62,7 +63,7 @@ class CpuLowering(Lowering):
 
     def _arrays(self, targets: dict[Node, Buffer]) -> list[Step]:
         def write(writer: ElementWriter, tiling: Tiling) -> None:
-            with writer.loops(tiling) as own:
+            for own in writer.loops(tiling):
                 values = [[writer.value(array, index) for index in own] for array in targets]
                 for buffer, elements in zip(targets.values(), values, strict=True):
                     writer.store(buffer, own, elements)
@@ -70,13 +71,13 @@ class CpuLowering(Lowering):
                 loads = writer.loads.items()
                 writer.code.overwritable = {buffer for buffer, at in loads if at <= set(own)}
 
-        return [self._cheapest(write, next(iter(targets)).shape).code]
+        return [self._cheapest(write, next(iter(targets)).shape, may_overlap=True).code]
 
     def _concatenate(self, node: Node, target: Buffer) -> list[Step]:
         axis = node.attrs["dimension"]
 
         def write(part: Node, start: int, writer: ElementWriter, tiling: Tiling) -> None:
-            with writer.loops(tiling) as own:
+            for own in writer.loops(tiling):
                 coordinates = [unravel(index, part.shape) for index in own]
                 for each in coordinates:
                     each[axis] += start
@@ -98,7 +99,7 @@ class CpuLowering(Lowering):
         reduced = squeezed(tuple(operand.shape[axis] for axis in sorted(node.attrs["dimensions"])))
 
         def by_result(writer: ElementWriter, tiling: Tiling) -> None:
-            with writer.loops(tiling) as own:
+            for own in writer.loops(tiling):
                 totals = [
                     _accumulate(writer, node, at, Tiling(reduced), tiling.width) for at in own
                 ]
@@ -106,7 +107,7 @@ class CpuLowering(Lowering):
                     writer.store(target, own, values)
 
         def shared(writer: ElementWriter, tiling: Tiling) -> None:
-            with writer.loops(Tiling(squeezed(node.shape))) as own:
+            for own in writer.loops(Tiling(squeezed(node.shape))):
                 totals = _accumulate(writer, node, own[0], tiling, tiling.width)
                 for target, total in zip(targets, _fold(writer, node, totals), strict=True):
                     writer.store(target, own, [total])
@@ -134,7 +135,7 @@ class CpuLowering(Lowering):
             writer.store(target, [place(index, ZERO)], [total])
             variable = writer.variable(node.dtype, width)
             writer.set(variable, total)
-            with writer.loops(Tiling((length - 1,))) as (step,):
+            for [step] in writer.loops(Tiling((length - 1,))):
                 at = place(index, step + 1)
                 pair = writer.get(variable, node.dtype, width), writer.value(operand, at)
                 total = writer.splat(writer.apply(node.regions[0], pair)[0], width)
@@ -142,7 +143,7 @@ class CpuLowering(Lowering):
                 writer.store(target, [at], [total])
 
         def write(writer: ElementWriter, tiling: Tiling) -> None:
-            with writer.loops(tiling) as own:
+            for own in writer.loops(tiling):
                 for index in own:
                     scan(writer, index, tiling.width)
 
@@ -153,7 +154,7 @@ class CpuLowering(Lowering):
         operand, _, updates = node.args
 
         def write(writer: ElementWriter, tiling: Tiling) -> None:
-            with writer.loops(tiling) as own:
+            for own in writer.loops(tiling):
                 for at in own:
                     index, starts = access.addressed(node, unravel(at, updates.shape))
                     fits = literal(True, BOOL)
@@ -165,7 +166,7 @@ class CpuLowering(Lowering):
                     with writer.only_if(fits):
                         old = writer.load(target, index, may_change=True)
                         [new] = writer.apply(node.regions[0], [old, update])
-                        writer.store(target, [index], [writer.select(writer.is_new, new, old)])
+                        writer.store(target, [index], [new])
             writer.code.is_partial = True
 
         axes = [axis for axis, size in enumerate(updates.shape) if size > 1]
@@ -174,24 +175,32 @@ class CpuLowering(Lowering):
         tiling = Tiling(shape[:-1], shape[-1]) if is_window else Tiling(shape)
         return [Copy(target, self.storage.buffers[operand]), self._written(write, tiling).code]
 
-    def _cheapest(self, write: Write, shape: Shape) -> ElementWriter:
+    def _cheapest(self, write: Write, shape: Shape, *, may_overlap: bool = False) -> ElementWriter:
         writers = []
         for tiling in _tilings(squeezed(shape)):
-            writers.append(self._written(write, tiling))
+            writers.append(self._written(write, tiling, may_overlap=may_overlap))
             if writers[-1].is_regular:
                 break
         return min(writers, key=lambda writer: writer.cost)
 
-    def _written(self, write: Write, tiling: Tiling) -> ElementWriter:
+    def _written(self, write: Write, tiling: Tiling, *, may_overlap: bool = False) -> ElementWriter:
         """The width depends on the dtypes and on the accesses, which a first writing shows."""
-        width = _width(tiling.length, 4 * tiling.unrolled, _MAX_REGISTERS)
+        width = _width(tiling.length, 4, _MAX_REGISTERS)
+        first = tiling._replace(width=width, overlaps=may_overlap and _has_remainder(tiling, width))
         writer = ElementWriter(self.storage)
-        write(writer, tiling._replace(width=width))
-        registers = _MAX_REGISTERS if writer.is_regular else 1
-        if width != (better := _width(tiling.length, writer.itemsize * tiling.unrolled, registers)):
+        write(writer, first)
+        width = _width(tiling.length, writer.itemsize, _MAX_REGISTERS if writer.is_regular else 1)
+        # A second copy of a long body is slow to compile, and one overlap costs little.
+        overlaps = may_overlap and not tiling.outer and len(writer.lines) > _LONG_BODY
+        better = tiling._replace(width=width, overlaps=overlaps and _has_remainder(tiling, width))
+        if better != first:
             writer = ElementWriter(self.storage)
-            write(writer, tiling._replace(width=better))
+            write(writer, better)
         return writer
+
+
+def _has_remainder(tiling: Tiling, width: int) -> bool:
+    return tiling.length > width and tiling.length % width > 0
 
 
 def _tilings(shape: Shape) -> Iterator[Tiling]:
@@ -201,16 +210,13 @@ def _tilings(shape: Shape) -> Iterator[Tiling]:
         yield Tiling(shape[:outer], math.prod(shape[outer:]))
         if is_short and outer < len(shape) - 1:
             yield Tiling(shape[:outer], math.prod(shape[outer:-1]), unrolled=shape[-1])
+    if shape and shape[-1] > WORD_BITS and shape[-1] % WORD_BITS == 0:
+        yield Tiling((*shape[:-1], shape[-1] // WORD_BITS), WORD_BITS)
     yield Tiling(shape)
 
 
-def _width(length: int, lane_bytes: int, max_registers: int) -> int:
-    """The whole loop if that fits. Else the power of two that wastes least."""
-    lanes = max(1 << (REGISTER_BYTES // lane_bytes).bit_length() >> 1, 4)
-    if length <= lanes * max_registers:
-        return length
-    options = [count for count in (1, 2, 4) if count <= max_registers]
-    return lanes * min(options, key=lambda count: -(-length // (lanes * count)) * (count + 0.5))
+def _width(length: int, itemsize: int, registers: int) -> int:
+    return min(1 << (length - 1).bit_length(), registers * REGISTER_BYTES // itemsize)
 
 
 def _accumulate(
@@ -219,9 +225,8 @@ def _accumulate(
     """A reduction's running totals for each lane, after the loops of `tiling`."""
     dtypes = [result.dtype for result in node.results]
     if not tiling.outer and tiling.length == tiling.width and tiling.unrolled == 1:
-        with writer.loops(tiling) as (step,):
-            elements = access.reduced(node, index, step)
-            return [writer.splat(writer.value(*element), width) for element in elements]
+        [[step]] = writer.loops(tiling)
+        return [writer.splat(writer.value(*x), width) for x in access.reduced(node, index, step)]
     variables = [writer.variable(dtype, width) for dtype in dtypes]
 
     def totals() -> list[Value]:
@@ -229,31 +234,23 @@ def _accumulate(
 
     for variable, initial in zip(variables, node.args[len(dtypes) :], strict=True):
         writer.set(variable, writer.splat(writer.value(initial, ZERO), width))
-    with writer.loops(tiling) as steps:
+    for steps in writer.loops(tiling):
         new = old = totals()
         for step in steps:
             elements = [writer.value(*element) for element in access.reduced(node, index, step)]
             new = writer.apply(node.regions[0], [*new, *elements])
         for variable, after, before in zip(variables, new, old, strict=True):
-            after = writer.select(writer.is_new, after, before) if tiling.overlaps else after
+            if tiling.length > 1 and writer.active < width:
+                is_active = vector_literal([int(k < writer.active) for k in range(width)], BOOL)
+                after = writer.select(is_active, after, before)
             writer.set(variable, writer.splat(after, width))
     return totals()
 
 
 def _fold(writer: ElementWriter, node: Node, totals: list[Value]) -> list[Value]:
     """Combines the lanes of a reduction's totals, half of them with the other half."""
-    width = totals[0].width
-    if width == 1:
-        return totals
-
-    def lanes(start: int, stop: int) -> list[Value]:
-        return [writer.shuffle([total], range(start, stop)) for total in totals]
-
-    def combined(first: list[Value], second: list[Value]) -> list[Value]:
-        results = writer.apply(node.regions[0], [*first, *second])
-        return [writer.splat(result, first[0].width) for result in results]
-
-    power = 1 << width.bit_length() - 1
-    if power < width:
-        return combined(*(_fold(writer, node, lanes(*x)) for x in [(0, power), (power, width)]))
-    return _fold(writer, node, combined(lanes(0, width // 2), lanes(width // 2, width)))
+    while half := totals[0].width // 2:
+        writer.active = half
+        halves = [writer.shuffle([x], range(k, k + half)) for k in (0, half) for x in totals]
+        totals = [writer.splat(x, half) for x in writer.apply(node.regions[0], halves)]
+    return totals

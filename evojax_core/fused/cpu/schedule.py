@@ -3,12 +3,14 @@
 from collections.abc import Hashable
 
 from evojax_core.fused import access
-from evojax_core.fused.graph import Node, Region, Shape
+from evojax_core.fused.graph import BOOL, Node, Region, Shape
 from evojax_core.fused.schedule import FREE, Schedule, Scheduler, Uses
 from evojax_core.fused.simplify import all_nodes
 
 # A last axis or a reduction of up to this length is unrolled.
 MAX_UNROLLED = 4
+# Booleans that are unpacked from words come in rows of this length, which vectorise well.
+WORD_BITS = 32
 
 
 class CpuScheduler(Scheduler):
@@ -41,8 +43,10 @@ def squeezed(shape: Shape) -> Shape:
 
 def _read_from_memory(node: Node) -> list[Node]:
     """The operands that would lose their vector instructions if computed within the node's loop."""
-    if node.op == "reshape" and squeezed(node.shape) != squeezed(node.args[0].shape):
-        return [node.args[0]]
+    if node.op == "reshape" and node.size > 1:
+        before, after = (squeezed(x.shape)[-1] for x in (node.args[0], node))
+        is_unpacked = node.dtype == BOOL and before == WORD_BITS and after % WORD_BITS == 0
+        return [node.args[0]] * (before != after and not is_unpacked)
     if node.op == "gather" and 4 * node.size > node.args[0].size:
         return [node.args[0]]
     if node.op == "view" and squeezed(node.shape):
