@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evojax_core.fused.builder import Builder, resized
-from evojax_core.fused.graph import Node, Region, UnsupportedError, strides_of
+from evojax_core.fused.graph import Node, Region, Shape, UnsupportedError, strides_of
 from evojax_core.fused.sorting import sort
+
+_MIN_USES_TO_TRANSPOSE = 4
 
 Rule = Callable[[Builder, Node], Node | Sequence[Node] | None]
 
@@ -148,8 +150,24 @@ def _dot_general(builder: Builder, node: Node) -> Node:
             *node.attrs.get(f"{side}_batching_dimensions", ()),
         )
         axes = [common.index(k) if k in common else next(free) for k in range(len(array.shape))]
-        factors.append(builder.broadcast(builder.convert(array, node.dtype), shape, axes))
+        array = builder.convert(array, node.dtype)
+        if not builder.parallel and math.prod(shape) >= _MIN_USES_TO_TRANSPOSE * array.size:
+            array, axes = _with_vectors_contiguous(builder, array, axes, shape)
+        factors.append(builder.broadcast(array, shape, axes))
     return builder.sum(builder.apply("multiply", *factors), range(len(summed)))
+
+
+def _with_vectors_contiguous(
+    builder: Builder, array: Node, axes: list[int], shape: Shape
+) -> tuple[Node, list[int]]:
+    """A factor, transposed in memory if the product's last axis is not its own last."""
+    last = max((axis for axis, size in enumerate(shape) if size > 1), default=0)
+    if last not in axes[:-1]:
+        return array, axes
+    ordered = sorted(axes)
+    moved = tuple(shape[axis] for axis in ordered)
+    array = builder.broadcast(array, moved, [ordered.index(axis) for axis in axes])
+    return builder.apply("to_memory", array), ordered
 
 
 def _sort(builder: Builder, node: Node) -> list[Node]:

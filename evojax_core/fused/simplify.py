@@ -17,7 +17,17 @@ _SCALAR_OPS = {*ELEMENTWISE, "constant", "reshape"}
 _CORE_OPS = {
     *_SCALAR_OPS,
     *CONTROL_FLOW,
-    *("iota", "view", "concatenate", "gather", "scatter", "reduce", "cumulative", "result"),
+    *(
+        "iota",
+        "view",
+        "concatenate",
+        "gather",
+        "scatter",
+        "reduce",
+        "cumulative",
+        "result",
+        "to_memory",
+    ),
 }
 # Indices are 32-bit integers.
 _MAX_ELEMENTS = 1 << 30

@@ -10,6 +10,8 @@ from evojax_core.fused.graph import INT32, Node, UnsupportedError, strides_of
 MAX_SORT_LENGTH = 2048
 # Up to this length, comparing all pairs costs less than sorting in two levels.
 _MAX_PAIRWISE_LENGTH = 40
+# One thread always compares all pairs, in vectors. Past this length XLA's sort is faster.
+_MAX_SERIAL_LENGTH = 512
 
 # Whether the first elements, one from each array, come strictly before the second.
 Precedes = Callable[[list[Node], list[Node]], Node]
@@ -19,15 +21,17 @@ def sort(builder: Builder, arrays: Sequence[Node], axis: int, precedes: Precedes
     """The arrays, which have one shape, sorted together along an axis."""
     shape = arrays[0].shape
     length = shape[axis]
-    if length > MAX_SORT_LENGTH:
-        raise UnsupportedError(f"a sort of {length:,} elements (at most {MAX_SORT_LENGTH:,})")
+    if length > (most := MAX_SORT_LENGTH if builder.parallel else _MAX_SERIAL_LENGTH):
+        raise UnsupportedError(f"a sort of {length:,} elements (at most {most:,})")
     order = [*(k for k in range(len(shape)) if k != axis), axis]
     moved = tuple(shape[k] for k in order)
     strides = [strides_of(shape)[k] for k in order]
     matrix = math.prod(moved[:-1]), length
     rows = [builder.reshape(builder.view(array, moved, strides), matrix) for array in arrays]
-    ranks_of = _ranks_by_counting if length <= _MAX_PAIRWISE_LENGTH else _ranks_by_searching
-    ranks = ranks_of(builder, rows, precedes)
+    is_pairwise = length <= _MAX_PAIRWISE_LENGTH or not builder.parallel
+    if not builder.parallel:
+        rows = [builder.apply("to_memory", array) for array in rows]
+    ranks = (_ranks_by_counting if is_pairwise else _ranks_by_searching)(builder, rows, precedes)
     ordered = (builder.reshape(_permuted(builder, array, ranks), moved) for array in rows)
     return [builder.broadcast(array, shape, order) for array in ordered]
 

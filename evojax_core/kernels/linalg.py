@@ -11,10 +11,12 @@ from jaxtyping import Array, Float, Int, Num
 
 from evojax_core.kernels.trees import index_at
 from evojax_core.kernels.xla.primitives import materialize, platform_kernel, unfused
-from evojax_core.kernels.xla.target import is_fused
+from evojax_core.kernels.xla.target import FUSED_CPU, FUSED_GPU, current_target
 
 _MAX_UNROLLED_TERMS = 16
 _MAX_LOOP_CHOLESKY = 48
+# Past this size LAPACK gains more than fusing does, so the run is left to XLA.
+_MAX_FUSED_CPU_CHOLESKY = 100
 _MAX_CUMSUM_BY_MATMUL = 256
 
 
@@ -32,7 +34,7 @@ def column_sums(matrix: Num[Array, "rows columns"]) -> Num[Array, " columns"]:
 
 def running_sums(counts: Int[Array, "*batch n"]) -> Int[Array, "*batch n"]:
     """`cumsum` along the last axis, for small integers. A short one is faster as a matmul."""
-    if counts.shape[-1] > _MAX_CUMSUM_BY_MATMUL:
+    if counts.shape[-1] > _MAX_CUMSUM_BY_MATMUL or current_target() is FUSED_CPU:
         return jnp.cumsum(counts, axis=-1, dtype=counts.dtype)
     ones = np.tri(counts.shape[-1], dtype=np.float32).T
     return jnp.matmul(counts.astype(jnp.float32), ones).astype(counts.dtype)
@@ -108,7 +110,9 @@ def _factor_default(matrices: Array, vectors: Array) -> Array:
     """An unrolled factorisation, with one kernel for each row of U."""
     size = matrices.shape[1]
     if size > _MAX_UNROLLED_TERMS:
-        return (_factor_in_loop if is_fused() else _factor_lax)(matrices, vectors)
+        target = current_target()
+        in_loop = target is FUSED_GPU or (target is FUSED_CPU and size <= _MAX_FUSED_CPU_CHOLESKY)
+        return (_factor_in_loop if in_loop else _factor_lax)(matrices, vectors)
     columns = jnp.arange(size + 1, dtype=jnp.int32)[:, None]
     rows = list[Array]()
     for pivot, row in enumerate(materialize(_batch_last(matrices, vectors))):

@@ -19,7 +19,7 @@ from evojax_core.kernels.xla.target import FUSED_CPU, current_target, is_fused, 
 
 # Up to this size, comparing all pairs in vector registers is faster than XLA's CPU sort.
 _MAX_PAIRWISE_SIZE = 400
-_MAX_FUSED_PAIRWISE_SIZE = 2048
+_MAX_FUSED_PAIRWISE_SIZE = 1500
 _UNROLL = 8
 _MAX_TOP_K = 8
 # An accelerator compares all pairs in short rows, or while that takes less time than launching a

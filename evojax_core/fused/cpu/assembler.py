@@ -195,17 +195,19 @@ class Assembler:
             values = [self.shuffle(values[k : k + 2], lanes) for k in range(0, len(values), 2)]
         return self.shuffle(values, padded(range(values[0].width), width))
 
-    def variable(self, dtype: np.dtype, width: int = 1) -> str:
+    def variable(self, initial: Value) -> Value:
         """A new variable, for `get` and `set`. LLVM keeps it in registers."""
-        name = "%" + self._new_name()
-        self.write(f"{name} = alloca {llvm_type(dtype, width)}")
-        return name
+        variable = Value("%" + self._new_name(), initial.dtype, initial.width)
+        self.write(f"{variable.text} = alloca {variable.type}")
+        self.set(variable, initial)
+        return variable
 
-    def get(self, variable: str, dtype: np.dtype, width: int = 1) -> Value:
-        return self.make_here(dtype, width, f"load {llvm_type(dtype, width)}, ptr {variable}", 0)
+    def get(self, variable: Value) -> Value:
+        text = f"load {variable.type}, ptr {variable.text}"
+        return self.make_here(variable.dtype, variable.width, text, 0)
 
-    def set(self, variable: str, value: Value) -> None:
-        self.write(f"store {value}, ptr {variable}")
+    def set(self, variable: Value, value: Value) -> None:
+        self.write(f"store {self.splat(value, variable.width)}, ptr {variable.text}")
 
     @contextlib.contextmanager
     def loop(self, count: int, step: int = 1) -> Iterator[Value]:

@@ -42,6 +42,8 @@ class Tiling(NamedTuple):
         unrolled: The number of consecutive elements that each lane computes.
         overlaps: Whether a remainder is covered by a vector that overlaps the one before it. If
             not, the loop's body is written a second time, for a vector that is partly padding.
+        rows: How many iterations of the last plain loop are done at once, sharing their loads.
+            The last of these groups overlaps the one before it.
     """
 
     outer: Shape
@@ -49,6 +51,7 @@ class Tiling(NamedTuple):
     width: int = 1
     unrolled: int = 1
     overlaps: bool = False
+    rows: int = 1
 
 
 class ElementWriter(Assembler):
@@ -74,26 +77,32 @@ class ElementWriter(Assembler):
 
     def loops(self, tiling: Tiling) -> Iterator[list[Index]]:
         """Yields within the loops, for each copy of their body, the flat indices that it covers."""
-        outer, length, width, unrolled, overlaps = tiling
+        outer, length, width, unrolled, overlaps, rows = tiling
         names = [self._storage.new_variable() for _ in outer]
+
+        starts = [*outer[:-1], *(count - rows + 1 for count in outer[-1:])]
 
         def indices(start: Value, active: int) -> list[Index]:
             name = self._storage.new_variable()
             if length > 1:
                 self._counters[name] = start
                 self._vectorised, self._width, self.active = name, width, active
-            counters = [*map(counter, names, outer), counter(name, length)]
+            counters = [*map(counter, names, starts), counter(name, length)]
             first = ravel(counters, (*outer, length)) * unrolled
-            return [first + offset for offset in range(unrolled)]
+            return [
+                first + (row * length * unrolled + k)
+                for row in range(rows)
+                for k in range(unrolled)
+            ]
 
         remainder = 0 if overlaps else length % width
         with contextlib.ExitStack() as stack:
             for name, count in zip(names, outer, strict=True):
-                self._counters[name] = stack.enter_context(self.loop(count))
+                step = rows if name == names[-1] else 1
+                self._counters[name] = stack.enter_context(self._blocks(count, step))
             if length >= width:
-                with self.loop(length - remainder, width) as start:
-                    last = literal(length - width, INT64)
-                    yield indices(self.intrinsic("umin", start, last) if overlaps else start, width)
+                with self._blocks(length - remainder, width) as start:
+                    yield indices(start, width)
             if remainder:
                 yield indices(literal(length - remainder, INT64), remainder)
 
@@ -146,10 +155,19 @@ class ElementWriter(Assembler):
             lanes = itertools.product(range(self.active), range(count))
             whole = self.shuffle([whole], [k * width + lane for lane, k in lanes])
             self.write(f"store {whole}, ptr {pointers[0].text}, align 1", count)
-            return
-        for index, value in zip(indices, values, strict=True):
-            for lane, pointer in enumerate(self._pointers(buffer, index, 0)[0]):
-                self.write(f"store {self.shuffle([value], [lane])}, ptr {pointer.text}, align 1", 1)
+        elif count > 1:
+            for index, value in zip(indices, values, strict=True):
+                self.store(buffer, [index], [value])
+        else:
+            for lane, pointer in enumerate(self._pointers(buffer, indices[0], 0)[0]):
+                self.write(f"store {self.shuffle(values, [lane])}, ptr {pointer.text}, align 1", 1)
+
+    @contextlib.contextmanager
+    def _blocks(self, count: int, size: int) -> Iterator[Value]:
+        """Yields the start of each block. The last is moved back if it would run past the end."""
+        with self.loop(count, size) as start:
+            last = literal(count - size, INT64)
+            yield self.intrinsic("umin", start, last) if count % size else start
 
     def _pointers(self, buffer: Buffer, index: Index, max_stride: int) -> tuple[list[Value], int]:
         """The lowest address and the stride, if that is small. Else each lane's address, and 0."""

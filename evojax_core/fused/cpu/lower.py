@@ -17,6 +17,7 @@ from evojax_core.fused.schedule import Group
 
 # A vector of several registers gives the processor independent instructions to overlap.
 _MAX_REGISTERS = 4
+_ACCUMULATORS = 8
 _LONG_BODY = 200
 
 # Writes a group's instructions for a tiling.
@@ -30,8 +31,7 @@ class CpuLowering(Lowering):
             writer = ElementWriter(self.storage)
             values = [writer.value(array, ZERO) for array in arrays]
             for array, value in zip(arrays, values, strict=True):
-                self.storage.variables[array] = writer.variable(array.dtype)
-                writer.set(self.storage.variables[array], value)
+                self.storage.variables[array] = writer.variable(value).text
             return [writer.code]
         # The arrays count as stored only once their loop is written.
         buffers = [self.new_buffer(array) for array in arrays]
@@ -51,14 +51,15 @@ class CpuLowering(Lowering):
 
     def declare_scalars(self, nodes: Sequence[Node]) -> Step:
         writer = ElementWriter(self.storage)
-        self.storage.variables.update({node: writer.variable(node.dtype) for node in nodes})
+        for node in nodes:
+            self.storage.variables[node] = writer.variable(literal(0, node.dtype)).text
         return writer.code
 
     def assign_scalars(self, pairs: Sequence[tuple[Node, Node]]) -> Step:
         writer = ElementWriter(self.storage)
         variables = self.storage.variables
         for new, old in pairs:
-            writer.set(variables[new], writer.get(variables[old], old.dtype))
+            writer.set(Value(variables[new], new.dtype), writer.value(old, ZERO))
         return writer.code
 
     def _arrays(self, targets: dict[Node, Buffer]) -> list[Step]:
@@ -99,16 +100,17 @@ class CpuLowering(Lowering):
         reduced = squeezed(tuple(operand.shape[axis] for axis in sorted(node.attrs["dimensions"])))
 
         def by_result(writer: ElementWriter, tiling: Tiling) -> None:
+            if tiling.outer and tiling.length > 1 and tiling.unrolled == 1:
+                rows = _rows(tiling.outer[-1], tiling.width, node)
+                tiling = tiling._replace(rows=rows)
             for own in writer.loops(tiling):
-                totals = [
-                    _accumulate(writer, node, at, Tiling(reduced), tiling.width) for at in own
-                ]
+                totals = _accumulate(writer, node, own, Tiling(reduced), tiling.width)
                 for target, values in zip(targets, zip(*totals, strict=True), strict=True):
                     writer.store(target, own, values)
 
         def shared(writer: ElementWriter, tiling: Tiling) -> None:
             for own in writer.loops(Tiling(squeezed(node.shape))):
-                totals = _accumulate(writer, node, own[0], tiling, tiling.width)
+                [totals] = _accumulate(writer, node, own, tiling, tiling.width)
                 for target, total in zip(targets, _fold(writer, node, totals), strict=True):
                     writer.store(target, own, [total])
 
@@ -133,12 +135,11 @@ class CpuLowering(Lowering):
         def scan(writer: ElementWriter, index: Index, width: int) -> None:
             total = writer.splat(writer.value(operand, place(index, ZERO)), width)
             writer.store(target, [place(index, ZERO)], [total])
-            variable = writer.variable(node.dtype, width)
-            writer.set(variable, total)
+            variable = writer.variable(total)
             for [step] in writer.loops(Tiling((length - 1,))):
                 at = place(index, step + 1)
-                pair = writer.get(variable, node.dtype, width), writer.value(operand, at)
-                total = writer.splat(writer.apply(node.regions[0], pair)[0], width)
+                pair = writer.get(variable), writer.value(operand, at)
+                [total] = writer.apply(node.regions[0], pair)
                 writer.set(variable, total)
                 writer.store(target, [at], [total])
 
@@ -219,32 +220,37 @@ def _width(length: int, itemsize: int, registers: int) -> int:
     return min(1 << (length - 1).bit_length(), registers * REGISTER_BYTES // itemsize)
 
 
+def _rows(count: int, width: int, reduction: Node) -> int:
+    """How many rows of results to accumulate at once, as a matrix product needs."""
+    row_bytes = width * sum(result.dtype.itemsize for result in reduction.results)
+    most = min(_ACCUMULATORS * REGISTER_BYTES // row_bytes, count, _MAX_REGISTERS)
+    return min(range(1, max(most, 1) + 1), key=lambda rows: -(-count // rows) * (rows + 1))
+
+
 def _accumulate(
-    writer: ElementWriter, node: Node, index: Index, tiling: Tiling, width: int
-) -> list[Value]:
-    """A reduction's running totals for each lane, after the loops of `tiling`."""
-    dtypes = [result.dtype for result in node.results]
+    writer: ElementWriter, node: Node, indices: list[Index], tiling: Tiling, width: int
+) -> list[list[Value]]:
+    """For each index, a reduction's totals in each lane, after the loops of `tiling`."""
+
+    def elements(index: Index, step: Index) -> list[Value]:
+        return [writer.splat(writer.value(*x), width) for x in access.reduced(node, index, step)]
+
     if not tiling.outer and tiling.length == tiling.width and tiling.unrolled == 1:
         [[step]] = writer.loops(tiling)
-        return [writer.splat(writer.value(*x), width) for x in access.reduced(node, index, step)]
-    variables = [writer.variable(dtype, width) for dtype in dtypes]
-
-    def totals() -> list[Value]:
-        return [writer.get(*pair, width) for pair in zip(variables, dtypes, strict=True)]
-
-    for variable, initial in zip(variables, node.args[len(dtypes) :], strict=True):
-        writer.set(variable, writer.splat(writer.value(initial, ZERO), width))
+        return [elements(index, step) for index in indices]
+    initial = [writer.splat(writer.value(x, ZERO), width) for x in node.args[len(node.results) :]]
+    variables = {index: [writer.variable(value) for value in initial] for index in indices}
     for steps in writer.loops(tiling):
-        new = old = totals()
-        for step in steps:
-            elements = [writer.value(*element) for element in access.reduced(node, index, step)]
-            new = writer.apply(node.regions[0], [*new, *elements])
-        for variable, after, before in zip(variables, new, old, strict=True):
-            if tiling.length > 1 and writer.active < width:
-                is_active = vector_literal([int(k < writer.active) for k in range(width)], BOOL)
-                after = writer.select(is_active, after, before)
-            writer.set(variable, writer.splat(after, width))
-    return totals()
+        for index in indices:
+            new = old = list(map(writer.get, variables[index]))
+            for step in steps:
+                new = writer.apply(node.regions[0], [*new, *elements(index, step)])
+            for variable, after, before in zip(variables[index], new, old, strict=True):
+                if tiling.length > 1 and writer.active < width:
+                    is_active = vector_literal([int(k < writer.active) for k in range(width)], BOOL)
+                    after = writer.select(is_active, after, before)
+                writer.set(variable, after)
+    return [list(map(writer.get, variables[index])) for index in indices]
 
 
 def _fold(writer: ElementWriter, node: Node, totals: list[Value]) -> list[Value]:

@@ -34,7 +34,7 @@ class CpuScheduler(Scheduler):
         return elements
 
     def is_stored(self, node: Node, uses: Uses) -> bool:
-        return node.size > 1 and node in self._stored
+        return node.size > 1 and (node in self._stored or node.op == "to_memory")
 
 
 def squeezed(shape: Shape) -> Shape:

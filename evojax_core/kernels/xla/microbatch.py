@@ -41,7 +41,7 @@ def map_rows(
     if widest is None or count * widest > target.microbatch_bytes:
         widest = row_bytes(function, take(rows, 0))
     max_rows = _max_rows(widest)
-    if repeated and target.platform == "cpu":
+    if repeated and target.platform in ("cpu", "fused_cpu"):
         max_rows = min(max_rows, max(CPU_LOOP_BYTES // repeated, _MIN_LOOP_ROWS))
     if target.devices == 1 and count <= max_rows:
         return jax.vmap(function)(rows)

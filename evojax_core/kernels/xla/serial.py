@@ -21,7 +21,7 @@ from evojax_core._compat import (
 )
 from evojax_core.kernels.trees import take
 from evojax_core.kernels.xla.microbatch import row_bytes
-from evojax_core.kernels.xla.target import Target
+from evojax_core.kernels.xla.target import FUSED_CPU, Target, current_target
 
 
 def map_in_one_kernel(function: Kernel, *rows: Array) -> Array:
@@ -56,6 +56,8 @@ def serial_on_cpu(name: str, function: Kernel, prototype: Kernel, shared: int) -
         return map_in_one_kernel(group, *inputs)
 
     def together(*inputs: Array) -> Array:
+        if current_target() is FUSED_CPU:
+            return in_turn(*inputs)
         groups, rows = inputs[-1].shape[:2]
 
         def group(*inputs: Array) -> Array:
