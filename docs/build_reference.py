@@ -83,6 +83,8 @@ _BASES = (
     evo.survival.Survival,
 )
 _WITH_MEMBERS = (*_OUTPUTS, *_BASES, evo.AskTell, evo.Population, evo.Schema)
+# Constructors that only the engine calls.
+_INTERNAL_MEMBERS = ("of",)
 # Classes whose other methods are for the engine alone.
 _ONLY_MEMBERS = {
     Count: (),
@@ -236,12 +238,14 @@ def _members(cls: type) -> dict[str, object]:
         members = dict.fromkeys(_field_names(cls))
     for base in _own_classes(cls):
         for name, member in vars(base).items():
+            member = member.__func__ if isinstance(member, staticmethod) else member
             if _getter(member) or inspect.isfunction(member):
                 members.setdefault(name, member)
     if cls in _ONLY_MEMBERS:
         return {name: members[name] for name in _ONLY_MEMBERS[cls]}
     if cls not in _WITH_MEMBERS:
         return {}
+    members = {key: member for key, member in members.items() if key not in _INTERNAL_MEMBERS}
     special = ("__call__", "__getitem__")
     return {key: member for key, member in members.items() if key[0] != "_" or key in special}
 

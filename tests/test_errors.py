@@ -34,7 +34,7 @@ CASES = {
     r"low has shape \(2,\), high has shape \(3,\)": lambda: evo.Real([0, 0], [1, 1, 1]),
     "too close for float32.*float64": lambda: evo.Real(1e9, 1e9 + 1, dtype="float32"),
     "start must lie between": lambda: evo.Real(0, 1, start=2),
-    "whole numbers, not 0.5": lambda: evo.Integer(0.5, 3),
+    "must hold integers, not 0.5": lambda: evo.Integer(0.5, 3),
     "needs both bounds": lambda: evo.BinaryCoded(evo.Real(0), 8),
     "no floating-point array": lambda: evo.Weights({"steps": np.arange(3)}),
     r"elites \(10\) must be fewer than its population_size \(10\)": lambda: evo.GA(
@@ -85,7 +85,7 @@ CASES = {
     ),
     r"has shape \(3,\), not \(2,\)": lambda: run(initial=[[0, 0]]),
     "lacks 0": lambda: run(problem=evo.Problem(jnp.sum, evo.Permutation(3)), initial=[[1, 2, 3]]),
-    "cannot spell.*nearest": lambda: run(
+    "cannot encode.*nearest": lambda: run(
         problem=evo.Problem(jnp.sum, evo.BinaryCoded(evo.Real(0, 1), 2)), initial=[0.5]
     ),
     "already holds 'best'": lambda: run(metrics={"best": jnp.max}),

@@ -69,8 +69,9 @@ class GA(Generational):
             )
         if self.elites is not None and self.elites >= self.population_size:
             raise ValueError(
-                f"GA's elites ({self.elites}) must be fewer than its population_size "
-                f"({self.population_size}), or no children are made. Lower one or raise the other."
+                f"{type(self).__name__}'s elites ({self.elites}) must be fewer than its "
+                f"population_size ({self.population_size}), or no children are made. Lower one or "
+                "raise the other."
             )
         crossovers = jax.tree.leaves(self.crossover, is_leaf=lambda c: isinstance(c, Crossover))
         if any(crossover.pooled for crossover in crossovers):

@@ -145,6 +145,8 @@ class RegressionState:
 class RegressionGP(GP):
     """`GP` on symbolic regression: (μ + μ) survival by size and error, with restarts."""
 
+    public_name = "GP"
+
     def fitted(self, space: Space) -> Self:
         gp = self
         if isinstance(self.population_size, DefaultCount):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from evojax_core.analysis.pooling import By, names_in
 from evojax_core.analysis.ranking import Ranking, algorithms_in, complete, mean_ranks, partitioned
 from evojax_core.analysis.significance import bonferroni, holm, is_significant, normal_p, wilcoxon
-from evojax_core.analysis.trials import By, names_in
 
 
 class _Tests(NamedTuple):

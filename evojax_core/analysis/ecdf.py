@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evojax_core.analysis import trials
-from evojax_core.analysis.trials import By, Trials
+from evojax_core.analysis import pooling
+from evojax_core.analysis.pooling import By
+from evojax_core.analysis.trials import Trials
 
 # Past this many rises of the curves, rows are evenly spaced on a logarithmic scale.
 _MAX_EXACT_ROWS = 5000
@@ -42,7 +43,7 @@ def table(cells: list[Trials], by: By, *, per_variable: bool, restarts: bool) ->
     """The table of `Study.ecdf`."""
     parts = curves(cells, by, per_variable=per_variable, restarts=restarts)
     tables = {key: part.fractions for key, part in parts.items()}
-    return pd.concat(tables, names=trials.names_in(by)) if by else tables[()]
+    return pd.concat(tables, names=pooling.names_in(by)) if by else tables[()]
 
 
 def curves(
@@ -57,10 +58,10 @@ def curves(
         )
     families = [
         _Family(algorithms, per_variable)
-        for algorithms in trials.balanced_families(usable).values()
+        for algorithms in pooling.balanced_families(usable).values()
     ]
-    order = list(trials.by_algorithm(usable))
-    parts = trials.partitions(families, by, lambda family: family.first_cell)
+    order = list(pooling.by_algorithm(usable))
+    parts = pooling.partitions(families, by, lambda family: family.first_cell)
     steps = {key: _steps(part, restarts) for key, part in parts.items()}
     names = {
         key: [n for n in order if any(n in f.algorithms for f in p)] for key, p in parts.items()
@@ -129,7 +130,7 @@ class _Family:
         hits = self.hits[algorithm]
         times = hits[np.isfinite(hits)]
         weights = np.ones(len(times))
-        known_until = trials.evaluations_reached(self.algorithms[algorithm])
+        known_until = pooling.evaluations_reached(self.algorithms[algorithm])
         if restarts and known_until == np.inf:
             generator = np.random.default_rng(zlib.crc32(self.first_cell.family.encode()))
             later, later_weights = simulated_restarts(hits, self.evaluations[algorithm], generator)

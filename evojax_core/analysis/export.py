@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evojax_core.analysis.trials import Trials, by_algorithm
+from evojax_core.analysis.pooling import by_algorithm
+from evojax_core.analysis.trials import Trials
 from evojax_core.settings.grouping import grouped
 
 _COCO_HEADER = (

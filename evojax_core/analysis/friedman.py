@@ -9,6 +9,7 @@ from scipy import stats
 
 from evojax_core.analysis.ranking import Ranking, complete, dense_ranks
 from evojax_core.analysis.significance import check_level
+from evojax_core.settings.base import counted
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,7 +65,7 @@ class Friedman:
     def __repr__(self) -> str:
         problems, algorithms = self.problem_ranks.shape
         return (
-            f"Friedman's test of {algorithms} algorithms on {problems} problems: "
+            f"Friedman's test of {algorithms} algorithms on {counted(problems, 'problem')}: "
             f"χ² = {self.statistic:.4g}, p = {self.p:.3g}. Mean ranks, with a critical difference "
             f"of {self.critical_difference:.3g}:\n"
             + self.ranks.to_string(max_rows=20, header=False, float_format="{:.2f}".format)

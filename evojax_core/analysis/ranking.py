@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from evojax_core.analysis import trials
+from evojax_core.analysis import pooling
 from evojax_core.analysis.significance import RankedSamples
 from evojax_core.analysis.trials import Trials
 from evojax_core.settings import check_integer
@@ -92,10 +92,10 @@ def rank(
     if per_variable is not None:
         per_variable = check_integer(per_variable, "evaluations_per_variable", 1)
     rankings = []
-    for family, algorithms in trials.balanced_families(cells).items():
+    for family, algorithms in pooling.balanced_families(cells).items():
         members = list(itertools.chain(*algorithms.values()))
         requested = per_variable * members[0].variables if per_variable else evaluations
-        budget = trials.known_budget(members, _shared_limit(members, requested))
+        budget = pooling.known_budget(members, _shared_limit(members, requested))
         if all(budget >= cell.longest or cell.has_records for cell in members):
             rankings.append(Ranking(algorithms, budget))
         elif all(cell.is_finished for cell in members):
@@ -112,7 +112,7 @@ def _shared_limit(cells: list[Trials], requested: int | None) -> float:
     rules_differ = len({tuple(map(limits.get, _BUDGETS)) for limits in distinct}) > 1
     if requested is None and (not rules_differ or any(cell.is_final_only for cell in cells)):
         return np.inf
-    limit = trials.evaluations_reached(cells, _OTHER_BUDGETS)
+    limit = pooling.evaluations_reached(cells, _OTHER_BUDGETS)
     for cell in cells if rules_differ else ():
         # An imported cell's limit is a guess, which a requested budget overrides.
         is_stated = cell.result.seed is not None
@@ -146,5 +146,5 @@ def best_first(rankings: list[Ranking]) -> list[str]:
     return list(mean_ranks(rankings).sort_values(kind="stable").index)
 
 
-def partitioned(rankings: list[Ranking], by: trials.By) -> dict[tuple[object, ...], list[Ranking]]:
-    return trials.partitions(rankings, by, lambda ranking: ranking.first_cell)
+def partitioned(rankings: list[Ranking], by: pooling.By) -> dict[tuple[object, ...], list[Ranking]]:
+    return pooling.partitions(rankings, by, lambda ranking: ranking.first_cell)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evojax_core.analysis import trials
+from evojax_core.analysis import pooling
 from evojax_core.analysis.trials import Trials
 from evojax_core.settings.grouping import grouped
 
@@ -92,13 +92,13 @@ def summary(cells: list[Trials], error: Errors, confidence: float) -> pd.DataFra
     errors = listed(error) or [None]
     is_list = error is not None and np.ndim(error) > 0
     rows = []
-    for family, algorithms in trials.by_family(cells).items():
+    for family, algorithms in pooling.by_family(cells).items():
         for algorithm, members in algorithms.items():
-            budget = trials.known_budget(members) if members[0].has_records else np.inf
+            budget = pooling.known_budget(members) if members[0].has_records else np.inf
             lower, median, upper = score_quartiles(members, budget)
             scores = {"runs": sum(len(c.runs) for c in members), "measure": members[0].measure}
             scores |= {"median": median, "lower_quartile": lower, "upper_quartile": upper}
-            unfinished = min(budget, trials.evaluations_reached(members))
+            unfinished = min(budget, pooling.evaluations_reached(members))
             for level in errors:
                 row: dict[str, object] = {"problem": family, "algorithm": algorithm}
                 row |= {"error": level} if is_list else {}
@@ -157,7 +157,7 @@ class ERT(NamedTuple):
 
 def ert(cells: list[Trials], errors: Sequence[float | None] | None) -> pd.DataFrame:
     """The table of `Study.ert`. An error of None is each problem's goal."""
-    families = trials.by_family(filter(has_target, cells)).values()
+    families = pooling.by_family(filter(has_target, cells)).values()
     rows = [row for algorithms in families for row in family_ert(algorithms, errors)]
     if not rows:
         raise ValueError(NO_TARGET)
@@ -171,7 +171,7 @@ def family_ert(
 ) -> list[ERT]:
     first = next(iter(algorithms.values()))[0]
     problem = first.family, first.function, first.dimension
-    budgets = {name: trials.known_budget(members) for name, members in algorithms.items()}
+    budgets = {name: pooling.known_budget(members) for name, members in algorithms.items()}
     rows = []
     for error in default_errors(first) if errors is None else errors:
         level = _goal(first) if error is None else error

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from evojax_core.analysis import trials
+from evojax_core.analysis import pooling
 from evojax_core.analysis.ecdf import Curves
 from evojax_core.analysis.friedman import Friedman
 from evojax_core.analysis.runtimes import quartiles
@@ -25,6 +25,7 @@ from evojax_core.analysis.style import (
     spans_decades,
 )
 from evojax_core.analysis.trials import Trials
+from evojax_core.settings.base import counted
 from evojax_core.settings.grouping import grouped
 
 _CURVE_POINTS = 200
@@ -35,7 +36,7 @@ _MAX_RANKED = 16
 @mpl.rc_context(STYLE)
 def convergence(cells: list[Trials], palette: Palette) -> Figure:
     """One panel per family, with each algorithm's median score and quartiles by evaluations."""
-    families = trials.by_family(cells) | trials.balanced_families(cells)
+    families = pooling.by_family(cells) | pooling.balanced_families(cells)
     if not families:
         raise ValueError("No run has begun, so there is nothing to plot.")
     figure, axes = panels(len(families), palette)
@@ -80,7 +81,7 @@ def _quartile_curves(cells: list[Trials], steps: np.ndarray) -> np.ndarray:
         levels = np.maximum(levels, first.tolerance or 0)
     limit = max(cell.evaluation_limit or np.inf for cell in cells)
     limit = np.inf if all(cell.stop_reasons == {"target"} for cell in cells) else limit
-    levels[:, steps > min(limit, trials.evaluations_reached(cells))] = np.nan
+    levels[:, steps > min(limit, pooling.evaluations_reached(cells))] = np.nan
     return levels
 
 
@@ -112,7 +113,7 @@ def ecdf_panels(
             continue
         _draw_ecdf(ax, parts[key], palette)
         words = [f"{v}-D" if n == "dimension" else str(v) for n, v in zip(names, key, strict=True)]
-        set_title(ax, f"{', '.join(words) or trials.ALL} ({parts[key].families})")
+        set_title(ax, f"{', '.join(words) or pooling.ALL} ({parts[key].families})")
         if index % columns == 0:
             ax.set_ylabel("fraction of targets")
     return figure
@@ -191,7 +192,7 @@ def critical_difference(test: Friedman, *, ax: Axes | None = None) -> Axes:
     ax.spines["top"].set_visible(True)
     shown = f", best {len(ranks)} of {count:,}" * (len(ranks) < count)
     ax.set_xlabel(
-        f"mean rank on {len(test.problem_ranks):,} problems{shown}\n"
+        f"mean rank on {counted(len(test.problem_ranks), 'problem')}{shown}\n"
         f"critical difference {difference:.3g}, Friedman's p = {test.p:.2g}",
         labelpad=8,
     )

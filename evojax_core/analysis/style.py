@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from evojax_core.analysis import latex
+from evojax_core.settings.base import counted
 
 # Loads the backend now. Within `rc_context` its settings would be undone, and a notebook would
 # show only its first figure.
@@ -86,7 +87,7 @@ class Palette:
     def legend(self, width: int) -> list[Line2D]:
         lines = [Line2D([], [], label=escaped(n, width), **s) for n, s in self.styles.items()]
         if self.others:
-            lines.append(Line2D([], [], color=_GREY, label=f"{self.others:,} others"))
+            lines.append(Line2D([], [], color=_GREY, label=counted(self.others, "other")))
         return lines
 
 

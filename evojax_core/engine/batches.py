@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, PyTree, UInt32
 
 from evojax_core.kernels.records import record
 from evojax_core.kernels.trees import index_at
-from evojax_core.settings.base import describe
+from evojax_core.settings.base import counted, describe
 
 # A window is large enough to hide the cost of a pause, and holds at least one batch.
 _WINDOW_BYTES = 1 << 24
@@ -208,9 +208,9 @@ def _exhausted(count: int) -> _Exhausted:
     if not count:
         return _Exhausted("`batches` gives no batch. Is it empty, or a generator that is used up?")
     return _Exhausted(
-        f"`batches` ran out after {count:,} batches, and each generation needs one. A generator "
-        "is read only once: for several epochs, pass a list or a data loader, or let the generator "
-        "loop."
+        f"`batches` ran out after {counted(count, 'batch', 'batches')}, and each generation needs "
+        "one. A generator is read only once: for several epochs, pass a list or a data loader, or "
+        "let the generator loop."
     )
 
 

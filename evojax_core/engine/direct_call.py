@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from evojax_core._compat import broadcasting, fresh_traces
+from evojax_core._compat import Tracer, broadcasting, fresh_traces
 from evojax_core.engine.scores import Score, parts_of
 from evojax_core.engine.tracing import objective as tracing
+from evojax_core.engine.tracing.errors import UntraceableError, explaining_errors
 from evojax_core.engine.tracing.recent import RecentTraces
 from evojax_core.kernels.precision import magnitude, needs_64_bits
 from evojax_core.settings import Bundle
@@ -32,6 +33,7 @@ def output_of(
     problem: "Problem", solution: PyTree, key: Array | None, generation: int
 ) -> Iterator[object]:
     """Yields the function's output, with the problem's precision still in force."""
+    _check_permutations(problem.space, solution)
     key = jax.random.key(0) if problem.noise and key is None else key
     if problem.host:
         if problem.encoded:
@@ -59,14 +61,27 @@ def _compile(problem: "Problem") -> _Compiled:
         output = problem.output_on(argument.open(), key, generation)
         return parts_of(output, problem.name, host=False)
 
+    def call_eagerly(problem: "Problem", *inputs: PyTree) -> Score:
+        with explaining_errors(problem):
+            return call(*jax.tree.map(_to_jax, (problem, *inputs)))
+
     try:
         resolved = problem.with_precision()
         with resolved.precision():
             tracing.trace(resolved, {})
-    except tracing.UntraceableError:
+    except UntraceableError:
         # A function that needs concrete values can still run eagerly.
-        return False, bool(problem.x64), lambda *inputs: call(*jax.tree.map(_to_jax, inputs))
+        return False, bool(problem.x64), call_eagerly
     return resolved.space is not problem.space, bool(resolved.x64), jax.jit(fresh_traces()(call))
+
+
+def _check_permutations(space: Space | None, solution: PyTree) -> None:
+    """A number outside its bounds still has a value, but an order that repeats an item has none."""
+    if isinstance(space, Mixed) and isinstance(solution, Mapping):
+        for name, part in solution.items():
+            _check_permutations(space.parts.get(name), part)
+    elif isinstance(space, Permutation) and not isinstance(solution, Tracer):
+        space.admit(solution)
 
 
 def _with_arrays(space: Space | None, solution: PyTree, batched: bool) -> PyTree:

@@ -15,12 +15,8 @@ from jaxtyping import ArrayLike, Bool, Int, PRNGKeyArray, PyTree, UInt32
 from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population
 from evojax_core.engine.batches import Window
 from evojax_core.engine.problem import Problem
-from evojax_core.engine.tracing.objective import (
-    BatchedObjective,
-    TraceCache,
-    UntraceableError,
-    trace,
-)
+from evojax_core.engine.tracing.errors import UntraceableError
+from evojax_core.engine.tracing.objective import BatchedObjective, TraceCache, trace
 from evojax_core.engine.validation import Validation
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import float_type, is_valid

@@ -370,7 +370,7 @@ class Problem(Module):
         """Evaluate one solution.
 
         Args:
-            solution: The solution, which may lie outside the bounds.
+            solution: The solution. Its numbers may lie outside their bounds.
             key: The key for a noisy problem; by default `jax.random.key(0)`.
             generation: The generation for a timed problem.
             batch: The batch for a problem with `batches`; by default its first.

@@ -15,8 +15,13 @@ from jaxtyping import PyTree
 from evojax_core.algorithms.base.population import Details, Population
 from evojax_core.kernels.costs import feasible_first, float_type, is_valid, to_costs, worst
 from evojax_core.kernels.records import record
+from evojax_core.settings.base import counted
 
 _EXACT_IN_FLOAT64 = 2.0**53
+_CONSTRAINT_EXAMPLES = {
+    "inequalities": "that is at most 0 where it is met: for x >= 50, return 50 - x",
+    "equalities": "that is 0 where it is met: for x == 50, return x - 50",
+}
 
 
 @record
@@ -28,7 +33,8 @@ class Score:
 
     Attributes:
         value: `()` for one objective, or `(objectives,)`.
-        inequalities: `(inequalities,)`. Constraints g, which are met where g ≤ 0.
+        inequalities: `(inequalities,)`. Constraints g, which are met where g ≤ 0. For x ≥ 50
+            that is `50 - x`. Booleans are refused, here and in `equalities`.
         equalities: `(equalities,)`. Constraints h, which are met where |h| is within the
             problem's `slack`.
         descriptor: `(descriptor,)`. The solution's behaviour descriptor, for quality diversity.
@@ -72,6 +78,7 @@ def parts_of(output: object, name: str, *, host: bool) -> Score:
     """Any output of the function `name` as a `Score` of vectors, whose `aux` holds arrays."""
     xp = np if host else jnp
     score = output if isinstance(output, Score) else Score(output)
+    _refuse_conditions(score, name)
     inequalities, equalities, descriptor, cases = (
         None if part is None else _as_vector(part, name, xp)
         for part in (score.inequalities, score.equalities, score.descriptor, score.cases)
@@ -114,9 +121,10 @@ def rows_of_batch(output: object, count: int, name: str) -> list[object]:
 
 def _wrong_batch(name: str, count: int, found: str) -> ValueError:
     return ValueError(
-        f"{name} is batched and was given {count} solutions, but returned {found}. It must return "
-        f"one value for each: shape ({count},), or ({count}, objectives), and likewise in each "
-        "part of a Score. Check that it reduces over the variables only, as in x.sum(axis=1)."
+        f"{name} is batched and was given {counted(count, 'solution')}, but returned {found}. It "
+        f"must return one value for each: shape ({count},), or ({count}, objectives), and likewise "
+        "in each part of a Score. Check that it reduces over the variables only, as in "
+        "x.sum(axis=1)."
     )
 
 
@@ -130,8 +138,8 @@ def evaluation_of(parts: Score, name: str, maximize: bool | tuple, slack: float)
     count = values.shape[-1]
     if not count or (isinstance(maximize, tuple) and count != len(maximize)):
         raise ValueError(
-            f"The function {name} returned {count} values, but maximize is {maximize}. "
-            "Return one value for each direction."
+            f"The function {name} returned {counted(count, 'value')}, but maximize is "
+            f"{maximize}. Return one value for each direction."
         )
     if count == 1:
         objectives = cost = to_costs(values.reshape(values.shape[:-1]), maximize)
@@ -157,6 +165,18 @@ def evaluation_of(parts: Score, name: str, maximize: bool | tuple, slack: float)
     if count == 1 and all(part is None for part in (violation, descriptor, parts.aux, cases)):
         return Population(None, cost)
     return Population(None, cost, Details(objectives, violation, descriptor, parts.aux, cases))
+
+
+def _refuse_conditions(score: Score, name: str) -> None:
+    """As a number, a condition that holds would be a violation of 1, and so mean its opposite."""
+    for field, example in _CONSTRAINT_EXAMPLES.items():
+        for leaf in jax.tree.leaves(getattr(score, field)):
+            if (leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)).dtype == bool:
+                raise TypeError(
+                    f"The function {name} returned a boolean among its {field}, but a constraint "
+                    f"is a number {example}. For a test that only passes or fails, return "
+                    "jnp.where(passes, 0.0, 1.0)."
+                )
 
 
 def _as_vector(part: PyTree, name: str, xp: ModuleType) -> jax.Array | np.ndarray:

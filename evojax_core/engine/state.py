@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree, Real
 
 from evojax_core._compat import broadcasting
 from evojax_core.algorithms.base.population import Population
-from evojax_core.algorithms.wrappers.wrapper import Wrapper
+from evojax_core.algorithms.wrappers.wrapper import Wrapper, name_of
 from evojax_core.engine.objective import Objective
 from evojax_core.engine.step import RunState, Search
 from evojax_core.kernels.counting import Count
@@ -164,7 +164,7 @@ def apply_record(name: str, function: StateFunction, search: Search, run: RunSta
         return value.approximately()
     if value is None:
         raise TypeError(
-            f"record[{name!r}] returned None for {type(search.algorithm).__name__}. An algorithm "
+            f"record[{name!r}] returned None for {name_of(search.algorithm)}. An algorithm "
             "without a `mean` or a `step_size` has None for it: record jnp.nan in that case."
         )
     try:
@@ -197,7 +197,7 @@ def _apply(name: str, function: StateFunction, search: Search, run: RunState) ->
             "place of `and` and `or`. For plain Python, use callback=."
         ) from error
     except Exception as error:
-        error.add_note(f"This came from {name}, on the state of {type(search.algorithm).__name__}.")
+        error.add_note(f"This came from {name}, on the state of {name_of(search.algorithm)}.")
         raise
 
 

@@ -13,8 +13,13 @@ from jaxtyping import Int, PRNGKeyArray, PyTree, Real, UInt32
 from evojax_core.algorithms.base import population as populations
 from evojax_core.algorithms.base.algorithm import Algorithm
 from evojax_core.algorithms.base.population import Implicit, Population
-from evojax_core.algorithms.base.refusals import for_objectives
 from evojax_core.engine.baseline import Baseline
+from evojax_core.engine.checks import (
+    cast_to_space,
+    check_compatible,
+    check_same_shapes,
+    checked_pair,
+)
 from evojax_core.engine.fronts import EvaluationLog, FrontTracking, PastFronts
 from evojax_core.engine.initial import RunStarts
 from evojax_core.engine.objective import EvalContext, Objective, batch_size
@@ -28,7 +33,7 @@ from evojax_core.kernels.trees import length, select, take, with_tail
 from evojax_core.kernels.xla.cond import batched_cond
 from evojax_core.kernels.xla.fusion import materialize_on_gpu
 from evojax_core.settings.schedules import at_time
-from evojax_core.spaces import Genomes, Space, Weights
+from evojax_core.spaces import Genomes, Weights
 
 # Values of `EvalContext.batch`. Re-evaluated populations count up from `_SURVIVORS`.
 _SEEDS, _CANDIDATES, _EXTRA_CANDIDATES, _CONFIRMATION, _SURVIVORS = range(5)
@@ -93,7 +98,7 @@ class Search:
 
     def begin(self, key: UInt32[Array, "2"]) -> RunState:
         """The state before the first generation, with `initial` evaluated."""
-        self._check_compatible()
+        check_compatible(self.algorithm, self.objective)
         objective = self.objective
         space = objective.space
         stats = RunStats.open(take(objective.blank(1), 0), self.milestones, self.triggers)
@@ -149,7 +154,7 @@ class Search:
         if objective.changes and objective.reevaluate:
             pending, stats = self._reevaluate(pending, stats, eval_context)
         state = algorithm.tell(objective.space, pending, scored, tell_key)
-        _check_same_shapes(algorithm, run.algorithm_state, state)
+        check_same_shapes(algorithm, run.algorithm_state, state)
         # A loop's carry must keep its dtypes, which a user's `tell` may have promoted.
         state = jax.tree.map(lambda x, old: jnp.asarray(x, old.dtype), state, run.algorithm_state)
 
@@ -209,24 +214,6 @@ class Search:
             return self.initial.of_run(key)
         return self.initial, None, self.context
 
-    def _check_compatible(self) -> None:
-        name = type(self.algorithm).__name__
-        traits = self.algorithm.traits
-        count = self.objective.output_spec.objectives
-        if count > 1 and (traits.learning or not traits.multi_objective):
-            raise ValueError(
-                f"{name} needs one number for one solution, but the function returned {count}. "
-                "It is given a single solution, never a population. Combine several terms with a "
-                f"sum or a mean, or keep them as objectives with {for_objectives(count)}. An "
-                "algorithm of your own that ranks several objectives must return "
-                "evo.Traits(multi_objective=True) from its `traits`."
-            )
-        if self.objective.host and traits.learning and traits.learning.learner.evaluates:
-            raise TypeError(
-                f"{name} calls the function from compiled code, which a host function cannot be. "
-                "Do the local search inside the function, or write the function in JAX."
-            )
-
     def _ask_shapes(self, run: RunState) -> tuple[Genomes, PyTree]:
         algorithm = self.scheduled(run.stats)
         return jax.eval_shape(lambda: self._ask(algorithm, run.algorithm_state, as_key(run.key)))
@@ -234,18 +221,12 @@ class Search:
     def _ask(self, algorithm: Algorithm, state: PyTree, key: Array) -> tuple[Genomes, PyTree]:
         """`algorithm.ask`, with its candidates checked and repaired unless they stay implicit."""
         space = self.objective.space
-        asked = algorithm.ask(space, state, key)
-        if not isinstance(asked, tuple | list) or len(asked) != 2:
-            raise TypeError(
-                f"`ask` of {type(algorithm).__name__} must return two things: the candidates, and "
-                "whatever `tell` needs, which may be None."
-            )
-        candidates, pending = asked
+        candidates, pending = checked_pair(algorithm, algorithm.ask(space, state, key))
         if isinstance(candidates, Implicit):
             if not (self.objective.host or self.objective.encoded or algorithm.traits.learning):
                 return candidates, pending
             candidates = candidates.built(space)
-        candidates = space.repair(_cast_to_space(space, candidates))
+        candidates = space.repair(cast_to_space(space, candidates))
         # XLA does not vectorise a GPU reduction over rows of odd length. Fused into the objective's
         # sum, the sampling would then produce one gene per thread instead of four.
         return materialize_on_gpu(candidates) if space.size % 2 else candidates, pending
@@ -407,32 +388,3 @@ class Search:
 def _keys(key: UInt32[Array, "2"], stats: RunStats) -> PRNGKeyArray:
     """The next generation's three keys: to ask, to evaluate and to tell."""
     return random.split(as_key(key), 3, stream=stats.generation + 1)
-
-
-def _check_same_shapes(algorithm: Algorithm, before: PyTree, after: PyTree) -> None:
-    """Refuse a state from `tell` that a compiled loop could not carry."""
-    rule = f"`tell` of {type(algorithm).__name__} must return a state like that of `init`"
-    new_tree: object
-    old, old_tree = jax.tree.flatten_with_path(before)
-    new, new_tree = jax.tree.flatten(after)
-    if new_tree != old_tree:
-        raise TypeError(f"{rule}, but its structure was {old_tree} and is now {new_tree}.")
-    for (path, leaf), new_leaf in zip(old, new, strict=True):
-        if jnp.shape(new_leaf) != jnp.shape(leaf):
-            raise TypeError(
-                f"{rule}, but state{jax.tree_util.keystr(path)} had shape {jnp.shape(leaf)} and "
-                f"now has {jnp.shape(new_leaf)}."
-            )
-
-
-def _cast_to_space(space: Space, genomes: Genomes) -> Genomes:
-    """`genomes` in the space's dtypes, or an error if their shapes are not the space's."""
-    template = jax.eval_shape(lambda: space.blank(length(genomes)))
-    shapes = jax.tree.map(jnp.shape, genomes)
-    expected = jax.tree.map(lambda leaf: leaf.shape, template)
-    if shapes != expected:
-        raise ValueError(
-            f"The candidates have shape {shapes}, but genomes of {space} have shape {expected}. "
-            "Check `ask` and any operator of your own."
-        )
-    return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), genomes, template)

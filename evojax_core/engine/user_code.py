@@ -22,6 +22,7 @@ from evojax_core.engine.state import StateFunction, apply_record, apply_stop
 from evojax_core.engine.step import RunState, Search
 from evojax_core.engine.tracing.inspection import is_ours
 from evojax_core.engine.tracing.objective import content_of, without_addresses
+from evojax_core.engine.tracing.options import refusing_comparisons
 from evojax_core.kernels.digests import digest
 from evojax_core.kernels.random.threefry import as_key
 from evojax_core.kernels.trees import take
@@ -62,7 +63,8 @@ class UserCode:
         structure = bundle.layout, tuple(map(jax.typeof, bundle.arrays)), jax.enable_x64.value
         if structure not in self._cache:
             try:
-                self._cache[structure] = self._trace_parts(bundle, parts, structure)
+                with refusing_comparisons(search.objective.space):
+                    self._cache[structure] = self._trace_parts(bundle, parts, structure)
             except jax.errors.ConcretizationTypeError as error:
                 error.add_note(_TRACED_SETTINGS_HINT)
                 raise

@@ -93,7 +93,8 @@ def run(
         resume: A `Result` of this search, to go on from, bit for bit. Budgets are totals. `runs`,
             `seed`, `initial`, `history`, `metrics`, `record`, `unbounded_archive` and `backend` are
             taken from it unless you give them.
-        history: The maximum number of history records. Longer runs are recorded at a wider stride.
+        history: The most evenly spaced history records, rounded up to an odd number. The last
+            generation is recorded besides. Longer runs are recorded at a wider stride.
         metrics: Functions of the population's `(solutions, values)` to record, by name.
         record: JAX functions of one run's `State` to record in the history, by name.
         unbounded_archive: With several objectives, whether `result.front` and its indicators come

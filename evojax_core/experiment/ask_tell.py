@@ -45,6 +45,7 @@ from evojax_core.experiment.storage.call_log import CallLog
 from evojax_core.experiment.storage.reading import with_first_budget
 from evojax_core.kernels.digests import digest
 from evojax_core.settings import check_integer
+from evojax_core.settings.base import counted
 from evojax_core.settings.grouping import grouped
 from evojax_core.spaces import Space
 
@@ -81,7 +82,7 @@ class AskTell:
         target: Stop at a value this good or better.
         patience: Stop after this many generations without a better value.
         stop: Stop once this traced function of the `State` is true.
-        history: The maximum number of history records.
+        history: About how many history records to keep at most, as in `run`.
         metrics: Functions of the population's `(solutions, values)` to record, by name.
         record: Functions of the `State` to record, by name.
 
@@ -192,9 +193,10 @@ class AskTell:
         returned = list(values) if np.iterable(values) else [values]
         candidates = self._asked() if solutions is None else self._matched(solutions)
         if len(returned) != len(candidates):
-            source = "`ask` gave" if solutions is None else "There are"
+            source = "`ask` gave" if solutions is None else "You named"
             raise ValueError(
-                f"{source} {len(candidates)} solutions, but `tell` got {len(returned)} values. "
+                f"{source} {counted(len(candidates), 'solution')}, but `tell` got "
+                f"{counted(len(returned), 'value')}. "
                 "Give one for each, in order, with NaN for any that failed. To tell only some, "
                 "name them: tell(values, solutions)."
             )

@@ -50,6 +50,11 @@ def describe(value: object) -> str:
     return repr(value)
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """A count with its noun, as in "1 run" and "2,000 runs"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def brief(value: object) -> str:
     """A setting as it appears in a name or a label, with floats cut to four digits."""
     return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -107,7 +107,9 @@ class BinaryCoded(BitString):
             raise ValueError(f"BinaryCoded needs both bounds of every variable of {space}.")
         self.bits = check_integer(bits, "BinaryCoded's bits", 1)
         if self.bits > _MAX_BITS:
-            raise ValueError(f"BinaryCoded takes at most {_MAX_BITS} bits a variable, not {bits}.")
+            raise ValueError(
+                f"BinaryCoded takes at most {_MAX_BITS} bits per variable, not {bits}."
+            )
         self.space = space
         self.gray = bool(gray)
         self.n = space.size * self.bits
@@ -169,7 +171,7 @@ class BinaryCoded(BitString):
         rounding = 0 if isinstance(space, Integer) else 16 * np.finfo(space.step_dtype).eps
         tolerance = rounding * np.maximum(np.abs(space.low), np.abs(space.high))
         if (np.abs(space.encode(nearest) - space.encode(wanted)) > tolerance).any():
-            raise ValueError(f"{self.bits} bits cannot spell {wanted}; the nearest is {nearest}")
+            raise ValueError(f"{self.bits} bits cannot encode {wanted}; the nearest is {nearest}")
         return genome
 
     @property

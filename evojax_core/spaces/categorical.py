@@ -31,8 +31,9 @@ class Categorical(Sequence):
     """A choice among unordered options, or an array of such choices.
 
     Results hold the options themselves. So does a traced function's solution if all options are
-    numbers. If none is, it holds their indices, ready for `lax.switch` or a lookup table. Only a
-    host function can take a mixture.
+    numbers. If none is, it holds their indices, ready for `lax.switch` or a lookup table, and
+    comparing one with an option, as in `x == "relu"`, is an error. Only a host function can take a
+    mixture.
 
     Args:
         options: A list of any Python values.
@@ -58,6 +59,11 @@ class Categorical(Sequence):
     @property
     def option_count(self) -> int:
         return len(self.options.open())
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether a traced function gets indices, since not all options are numbers."""
+        return not all(map(_is_number, self.options.open()))
 
     @property
     def size(self) -> int:
@@ -118,9 +124,10 @@ class Categorical(Sequence):
             if any(not hasattr(row, "__len__") or len(row) != size for row in choices):
                 raise ValueError(f"a solution of this space has shape {self.shape}")
             choices = [choice for row in choices for choice in row]
-        return np.array([self._index(choice) for choice in choices], np.int32)
+        return np.array([self.index(choice) for choice in choices], np.int32)
 
-    def _index(self, choice: object) -> int:
+    def index(self, choice: object) -> int:
+        """The position of an option, or a ValueError if it is not one."""
         if isinstance(choice, np.ndarray | jax.Array) and choice.shape == ():
             choice = np.asarray(choice)[()]
         options = self.options.open()
@@ -143,7 +150,7 @@ class Categorical(Sequence):
 
     def _traced_table(self) -> np.ndarray:
         options = self.options.open()
-        if not all(map(_is_number, options)):
+        if self.is_indexed:
             return np.arange(len(options), dtype=np.int32)
         table = np.array(options)
         return table.astype(np.float64) if table.dtype == object else table

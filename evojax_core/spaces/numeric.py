@@ -133,8 +133,8 @@ class Real(Continuous):
     """Real numbers between `low` and `high`, both included.
 
     Args:
-        low: The lower bound, a number or an array. None, or an infinite entry, leaves it open.
-        high: The upper bound, likewise.
+        low: The lower bound, a number or an array. None or an infinity leaves a variable open.
+        high: The upper bound, likewise. For SciPy's list of pairs, write `Real(*zip(*pairs))`.
         shape: The shape of a solution. Array bounds imply it.
         start: The point to search around. By default a box is sampled uniformly, and an open
             variable is sampled around 0, or just inside its one bound, with a standard deviation of
@@ -165,7 +165,9 @@ class Real(Continuous):
         log: bool = False,
         dtype: DTypeLike | None = None,
     ) -> None:
-        bounds = {"low": -np.inf if low is None else low, "high": np.inf if high is None else high}
+        if high is None:
+            _refuse_pairs(low, shape)
+        bounds = {"low": _opened(low, -np.inf), "high": _opened(high, np.inf)}
         arguments = bounds if start is None else bounds | {"start": start}
         arrays = {name: np.asarray(value, np.float64) for name, value in arguments.items()}
         self.shape, (low, high, *point) = _broadcast_bounds("Real", shape, arrays)
@@ -279,7 +281,7 @@ class Integer(Numeric):
         for name, array in arrays.items():
             is_finite = array.dtype.kind in "iuf" and np.isfinite(array).all()
             if not (is_finite and (array % 1 == 0).all()):
-                raise ValueError(f"Integer's {name} must hold whole numbers, not {array}.")
+                raise ValueError(f"Integer's {name} must hold integers, not {array}.")
         extent = max(max(-int(array.min()), int(array.max())) for array in arrays.values())
         fitting = [dtype for dtype, limit in _INTEGER_LIMITS.items() if extent <= limit]
         if not fitting:
@@ -338,6 +340,29 @@ class Integer(Numeric):
     def __repr__(self) -> str:
         scale = ", log=True" if self.log else ""
         return f"Integer({describe(self.low)}, {describe(self.high)}, shape={self.shape}{scale})"
+
+
+def _opened(bound: Any, infinity: float) -> Numbers:
+    """`bound`, with `infinity` in place of None, and of any None in a list."""
+    if isinstance(bound, list | tuple):
+        return [infinity if entry is None else entry for entry in bound]
+    return infinity if bound is None else bound
+
+
+def _refuse_pairs(low: Numbers | None, shape: ShapeLike) -> None:
+    """Refuse a lone `low` that looks like (low, high) pairs, as SciPy takes its bounds."""
+    if hasattr(low, "lb"):
+        raise TypeError("Real takes two bounds. For SciPy's, write Real(bounds.lb, bounds.ub).")
+    pairs = np.asarray(low, np.float64)
+    is_one_pair = isinstance(low, tuple) and pairs.shape == (2,)
+    is_list_of_pairs = pairs.shape[1:] == (2,) and pairs.shape != as_shape(shape, "Real")
+    # An open side of SciPy's is None, which has become NaN.
+    if (is_one_pair or is_list_of_pairs) and not (pairs[..., 0] >= pairs[..., 1]).all():
+        example = "Real(*pair)" if is_one_pair else "Real(*zip(*pairs))"
+        raise ValueError(
+            "Real takes the lower bounds and then the upper ones, and not (low, high) pairs: "
+            f"write {example}. If these are all lower bounds, pass high=np.inf."
+        )
 
 
 def _check_log_range(owner: str, low: np.ndarray, high: np.ndarray) -> None:

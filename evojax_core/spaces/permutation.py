@@ -49,7 +49,9 @@ class Permutation(Space):
         genome = self.read(solution)
         missing = np.setdiff1d(np.arange(self.n), genome)
         if missing.size:
-            raise ValueError(f"it must hold each of 0 to {self.n - 1} once, but lacks {missing[0]}")
+            raise ValueError(
+                f"a permutation must hold each of 0 to {self.n - 1} once, but lacks {missing[0]}"
+            )
         return genome
 
     def __repr__(self) -> str:

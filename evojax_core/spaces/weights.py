@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 from evojax_core._compat import PyTreeDef
 from evojax_core.kernels.digests import digest
 from evojax_core.kernels.random.threefry import is_key
+from evojax_core.settings.base import counted
 from evojax_core.settings.bundle import Bundle, Untraced
 from evojax_core.spaces.base import Genomes, as_array, flatten
 from evojax_core.spaces.numeric import Continuous
@@ -207,7 +208,7 @@ class Weights(Continuous):
         return self.layout.unflatten(x if slot is None else arrays[slot] for slot, x in pairs)
 
     def __repr__(self) -> str:
-        return f"Weights(<{self.size} values in {len(self.slots)} arrays>)"
+        return f"Weights(<{counted(self.size, 'value')} in {counted(len(self.slots), 'array')}>)"
 
 
 def _aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:

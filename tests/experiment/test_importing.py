@@ -279,7 +279,7 @@ def test_a_study_says_how_it_is_indexed(timed):
     for index in ("DE", 0, (0, 0, 0)):
         with pytest.raises(TypeError, match=r"study\[algorithm, problem\]"):
             timed[index]
-    with pytest.raises(IndexError, match="There are 1 problems"):
+    with pytest.raises(IndexError, match="number of problems is 1"):
         timed[0, 1]
 
 

@@ -90,7 +90,7 @@ class Calibration:
         model_cost = costs[-1].max()
         success_rate = jnp.mean(costs[:-1] <= model_cost, dtype=jnp.float32)
         median = jnp.sort(costs[:-1], axis=None)[costs[:-1].size // 2]
-        # A large model's generations are too dear to go down in small steps.
+        # A large model's generations are too costly to shrink sigma in small steps.
         shrunk = self.unnoticed / (4 if space.is_large else 2)
 
         # It is also taken to be trained, since random weights for it would be another copy. Chance

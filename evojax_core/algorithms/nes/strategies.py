@@ -335,7 +335,7 @@ class OpenES(_NES):
     def check(self) -> None:
         super().check()
         if self.rank and np.ndim(self.sigma) > 0:
-            raise ValueError("With a rank, OpenES's sigma is one number, not one a variable.")
+            raise ValueError("With a rank, OpenES's sigma is one number, not one per variable.")
 
     def fitted(self, space: Space) -> Self:
         if self.rank and not isinstance(space, Weights):

@@ -28,7 +28,8 @@ class _Memetic(Wrapper):
         if fitted.algorithm.traits.learning is not None:
             raise ValueError(
                 f"The algorithm within {type(self).__name__} has a local search already, and can "
-                "have only one. Remove one of the wrappers, or give AntColony local_search=None."
+                "have only one. Remove one of the wrappers, or give AntColony or GP "
+                "local_search=None."
             )
         return fitted.replace(learner=(self.learner or _default_learner(space)).fitted(space))
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from jaxtyping import PRNGKeyArray, PyTree
 
-from evojax_core.algorithms.base.algorithm import Algorithm, StateT
+from evojax_core.algorithms.base.algorithm import Algorithm, StateT, Traits
 from evojax_core.algorithms.base.population import Population
 from evojax_core.algorithms.base.refusals import for_objectives
 from evojax_core.settings import part
@@ -76,6 +76,16 @@ class StatefulWrapper(Wrapper[StateT]):
 
     def with_inner(self, state: PyTree, inner: PyTree) -> StateT:
         return dataclasses.replace(state, inner=inner)
+
+
+def name_of(algorithm: Algorithm, is_meant: Callable[[Traits], object] = lambda _: True) -> str:
+    """Returns the name for an error message: that of the innermost layer whose traits are meant.
+
+    The outermost layer may be one that `fitted` has added, and that the user has never seen.
+    """
+    layers = [algorithm, *algorithm.layers] if isinstance(algorithm, Wrapper) else [algorithm]
+    cls = type(next(layer for layer in reversed(layers) if is_meant(layer.traits)))
+    return getattr(cls, "public_name", cls.__name__)
 
 
 def _forwarder(name: str, hook: Callable[..., object] | property) -> object:

@@ -19,6 +19,7 @@ from evojax_core import _compat
 from evojax_core._compat import core, eval_jaxpr
 from evojax_core.algorithms.base.population import OutputSpec, Population
 from evojax_core.engine.scores import Score, checked_batch, evaluation_of, parts_of
+from evojax_core.engine.tracing.errors import explaining_errors
 from evojax_core.kernels import precision
 from evojax_core.kernels.digests import digest
 from evojax_core.kernels.random.threefry import as_key
@@ -29,12 +30,7 @@ from evojax_core.settings import Bundle
 if TYPE_CHECKING:
     from evojax_core.engine.problem import Problem
 
-_UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError)
 _CACHE_SIZE = 256
-
-
-class UntraceableError(TypeError):
-    """A function needs concrete values, which JAX does not give it."""
 
 
 class TracedObjective:
@@ -238,19 +234,8 @@ def _trace(problem: "Problem", call: Bundle) -> tuple[TracedObjective, list[Arra
 
     key = jax.eval_shape(as_key, jax.ShapeDtypeStruct((2,), np.uint32))
     inputs = *jax.tree.map(_abstract, (call.arrays, shapes.arrays)), key, np.int32(1)
-    try:
-        with _compat.fresh_traces():
-            closed, output = jax.make_jaxpr(parts, return_shape=True)(*inputs)
-    except Exception as error:
-        cause = next((e for e in (error, error.__cause__) if isinstance(e, _UNTRACEABLE)), None)
-        if cause is None:
-            raise
-        raise UntraceableError(
-            f"JAX cannot trace the function {problem.name}: {str(cause).splitlines()[0]}\n"
-            "It is given abstract arrays, not numbers. Use jax.numpy in place of numpy and math, "
-            "jnp.where in place of `if`, and jnp.asarray(table)[i] in place of table[i]. "
-            "Or keep it as it is, at Python's speed, with Problem(..., host=True)."
-        ) from error
+    with _compat.fresh_traces(), explaining_errors(problem):
+        closed, output = jax.make_jaxpr(parts, return_shape=True)(*inputs)
     kind = BatchedObjective if problem.batched else TracedObjective
     return kind(closed, output, problem), list(closed.consts)
 

@@ -29,7 +29,7 @@ def position(index: Any, count: int, items: str) -> int:
     except TypeError:
         raise TypeError(f"Choose one of the {items} by an integer, not by {index!r}.") from None
     if not -count <= number < count:
-        raise IndexError(f"There are {count} {items}, so {number} is out of range.")
+        raise IndexError(f"The number of {items} is {count}, so {number} is out of range.")
     return number % count
 
 

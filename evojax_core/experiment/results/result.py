@@ -15,11 +15,14 @@ from jaxtyping import Bool, Float, Int, PyTree, Real
 from evojax_core.experiment.results.members import Members, index_arrays, position
 from evojax_core.experiment.results.saved_runs import SavedRuns
 from evojax_core.experiment.results.solution_sets import Archive, Front
+from evojax_core.settings.base import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
+# In characters, for printing.
+_MAX_SOLUTION_LENGTH = 320
 _MAXIMIZED_RECORDS = "hypervolume", "coverage", "qd_score"
 
 
@@ -141,7 +144,8 @@ class History:
         return self[name]
 
     def __repr__(self) -> str:
-        return f"History({len(self.generations)} records up to generation {self.generations[-1]})"
+        records = counted(len(self.generations), "record")
+        return f"History({records} up to generation {self.generations[-1]})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -288,11 +292,11 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        runs = "" if self.runs is None else f", {self.runs:,} runs"
+        runs = "" if self.runs is None else f", {counted(self.runs, 'run')}"
         reasons = Counter(np.atleast_1d(self.stop_reason).tolist()).most_common()
         lines = {
             **(self._best_lines() if self.front is None else {}),
-            "front": self.front and f"{_format_range(self.front.size)} points",
+            "front": self.front and _format_points(self.front.size),
             "archive": self.archive and f"{np.median(self.archive.coverage):.1%} of cells filled",
             "evaluations": _format_range(self.evaluations),
             "failures": _format_range(self.failures) if np.any(self.failures) else None,
@@ -320,14 +324,23 @@ class Result:
         if self.runs is None or not values.size:
             return "".join(map(_format_number, values))
         best, worst = map(_format_number, np.sort(values)[[-1, 0] if self.maximize else [0, -1]])
-        missing = f"; {self.runs - values.size} runs found none" if values.size < self.runs else ""
+        failed = self.runs - values.size
+        missing = f"; {counted(failed, 'run')} found none" if failed else ""
         return f"median {_format_number(np.median(values))}, best {best}, worst {worst}{missing}"
 
 
 def _format_solution(solution: object) -> str:
-    with np.printoptions(precision=5, threshold=12, linewidth=200, legacy="1.25"):
-        text = " ".join(str(solution).split())
-    return text if len(text) <= 160 else text[:157] + "..."
+    """The whole solution if it fits in a few lines, and else with its long arrays elided."""
+    for threshold in (_MAX_SOLUTION_LENGTH // 2, 12):
+        with np.printoptions(precision=5, threshold=threshold, legacy="1.25"):
+            text = " ".join(str(solution).split())
+        if len(text) <= _MAX_SOLUTION_LENGTH:
+            return text
+    return text[: _MAX_SOLUTION_LENGTH - 3] + "..."
+
+
+def _format_points(sizes: np.ndarray) -> str:
+    return "1 point" if np.all(sizes == 1) else f"{_format_range(sizes)} points"
 
 
 def _format_number(value: np.generic) -> str:

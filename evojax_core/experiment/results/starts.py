@@ -15,6 +15,7 @@ from evojax_core.experiment.plan.seeds import run_keys
 from evojax_core.experiment.results.result import Result
 from evojax_core.experiment.results.study import Study
 from evojax_core.kernels.digests import digest
+from evojax_core.settings.base import counted
 from evojax_core.spaces import Genomes, Space
 
 
@@ -38,8 +39,9 @@ def started_from(earlier: Result | Study, cell: Cell, call: Call) -> Cell:
     runs = call.runs or 1
     if result.runs not in (None, runs):
         raise ValueError(
-            f"`initial` has {result.runs} runs, and run i starts from its run i, so runs={runs} "
-            "does not fit. Leave out runs=; or start all from one run, with initial=result[0]."
+            f"`initial` has {counted(result.runs, 'run')}, and run i starts from its run i, so "
+            f"runs={runs} does not fit. Leave out runs=; or start all from one run, with "
+            "initial=result[0]."
         )
     space = cell.problem.space
     sources = [result] if result.runs is None else list(result)

@@ -34,7 +34,7 @@ def absolute_scale(size: Number, space: Numeric, fraction: float = _DEFAULT_STEP
         return jnp.broadcast_to(scale, space.shape).reshape(-1) if scale.ndim else scale
     except ValueError:
         raise ValueError(
-            f"A step size is one number, or one a variable in shape {space.shape}, "
+            f"A step size is one number, or one per variable in shape {space.shape}, "
             f"but this one has shape {scale.shape}."
         ) from None
 

@@ -13,7 +13,6 @@ from evojax_core._compat import broadcasting, fresh_traces
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.scores import Score
 from evojax_core.problems.neural.episodes import Descriptor, Rewards, Scoring, Trajectory
-from evojax_core.problems.neural.models import Frozen
 from evojax_core.problems.neural.modes import Apply
 from evojax_core.problems.neural.policy import MAX_LENGTH, Policy, initial_policy
 from evojax_core.problems.neural.policy_spaces import policy_space
@@ -22,6 +21,7 @@ from evojax_core.problems.neural.vector_simulation import VectorSimulator
 from evojax_core.settings import check_integer
 from evojax_core.settings.bundle import Untraced
 from evojax_core.spaces import Real, Space
+from evojax_core.spaces.parameters import Frozen
 
 _MAX_STEPS = 2**31 - 2
 # Fixed observation statistics come from this many random policies.

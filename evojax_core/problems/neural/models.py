@@ -11,7 +11,6 @@ from jaxtyping import Array, PyTree
 
 from evojax_core.problems.neural.modes import Apply
 from evojax_core.settings import Number
-from evojax_core.spaces.parameters import Frozen as Frozen
 
 
 class Network(eqx.Module):

@@ -59,7 +59,8 @@ class StudyBase:
     @functools.cached_property
     def _trials(self) -> list[Trials]:
         """The cells in the form that the `analysis` package reads."""
-        from evojax_core.analysis.trials import Trials, with_families_split
+        from evojax_core.analysis.pooling import with_families_split
+        from evojax_core.analysis.trials import Trials
 
         swept = self.swept
         metadata, results = combine.with_common_goals(self._metadata, self.results)
@@ -97,7 +98,7 @@ class StudyBase:
         return with_families_split(cells)
 
     def _trials_on(self, problem: str | None, measure: str | None = None) -> list[Trials]:
-        from evojax_core.analysis.trials import scored_by
+        from evojax_core.analysis.pooling import scored_by
 
         selection = [
             cell

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from evojax_core.analysis.pooling import By
     from evojax_core.analysis.style import Palette
-    from evojax_core.analysis.trials import By
 
 
 class StudyPlots(StudyBase):
@@ -106,10 +106,10 @@ class StudyPlots(StudyBase):
         Returns:
             The Matplotlib figure.
         """
-        from evojax_core.analysis import ecdf, study_plots, trials
+        from evojax_core.analysis import ecdf, pooling, study_plots
 
         parts = ecdf.curves(self._trials, by, per_variable=per_variable, restarts=restarts)
-        return study_plots.ecdf_panels(parts, trials.names_in(by), self._palette)
+        return study_plots.ecdf_panels(parts, pooling.names_in(by), self._palette)
 
     def plot_scaling(self, error: float | None = None) -> Figure:
         """Plot the expected running time per variable by dimension, in one panel per function.

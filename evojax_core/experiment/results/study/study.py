@@ -16,6 +16,7 @@ from evojax_core.experiment.results.rows import Rows
 from evojax_core.experiment.results.study import combine, naming
 from evojax_core.experiment.results.study.plots import StudyPlots
 from evojax_core.experiment.results.study.tables import StudyTables
+from evojax_core.settings.base import counted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -265,6 +266,7 @@ class Study(StudyTables, StudyPlots):
     def __repr__(self) -> str:
         runs = sum(result.runs or 1 for result in self.results)
         return (
-            f"Study of {len(self.algorithms)} algorithms on {len(self.problems)} problems, "
-            f"{runs:,} runs. See .summary() and .to_dataframe()."
+            f"Study of {counted(len(self.algorithms), 'algorithm')} on "
+            f"{counted(len(self.problems), 'problem')}, {counted(runs, 'run')}. "
+            "See .summary() and .to_dataframe()."
         )

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from evojax_core.analysis.friedman import Friedman
+    from evojax_core.analysis.pooling import By
     from evojax_core.analysis.tables import Table
-    from evojax_core.analysis.trials import By
 
 
 class StudyTables(StudyBase):
