@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from evojax_core.algorithms.nes.strategies import _NES
+from evojax_core.algorithms.nes.base import NaturalES
 from evojax_core.kernels.costs import excess, is_feasible
 from evojax_core.kernels.sorting import rank_utilities, ranks
 from evojax_core.kernels.xla.cond import batched_cond
 from evojax_core.settings import Number, number
 
 
-class ARS(_NES):
+class ARS(NaturalES):
     """Augmented random search, a simple method for policies and other real variables.
 
     Candidates are mean ± σ δ, with standard normal directions δ. Only the b directions with the

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real
 
 from evojax_core.algorithms.base import Population, Traits
 from evojax_core.algorithms.base.algorithm import Learning
+from evojax_core.algorithms.base.population import concatenated
 from evojax_core.algorithms.base.refusals import wrong_space
 from evojax_core.algorithms.ga import GA
 from evojax_core.kernels import random
@@ -186,7 +186,7 @@ class RegressionGP(GP):
 
     def tell(self, space: Any, pending: Any, scored: Population, key: PRNGKeyArray) -> Any:
         size = self.population_size
-        pool = jax.tree.map(lambda *both: jnp.concatenate(both), scored, pending.population)
+        pool = concatenated(scored, pending.population)
         is_active = jnp.append(jnp.ones(size, bool), pending.is_active) & is_valid(pool.costs)
         # Exact formulas tie, so that the smallest of them wins.
         errors = pool.costs.astype(pending.milestone.dtype)

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from evojax_core.algorithms.base import InitialPopulation, Population
 from evojax_core.algorithms.base.archive import ArchiveState, Archiving
 from evojax_core.algorithms.base.mating import Mating
+from evojax_core.algorithms.base.population import concatenated
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import float_type, is_feasible, rescored, worst
 from evojax_core.kernels.records import record
@@ -118,7 +118,7 @@ class NoveltySearch(Mating[NoveltySearchState], Archiving[Space, NoveltySearchSt
         state, _ = self.inserted(state, scored, self.cells(scored))
         # Offspring come first, so that they win ties.
         sides = (scored, steps), (state.population, state.step_sizes)
-        pool, steps = jax.tree.map(lambda *both: jnp.concatenate(both), *sides)
+        pool, steps = concatenated(*sides)
         points = self.unit_descriptors(pool).astype(jnp.float32)
         feasible = is_feasible(pool.costs)
         is_remembered = jnp.arange(self.memory, dtype=jnp.int32) < state.behaviour_count

@@ -15,11 +15,11 @@ from evojax_core.analysis import (
     comparison,
     ecdf,
     paper_tables,
+    pooling,
     ranking,
     runtimes,
     study_plots,
     tables,
-    trials,
     tuning,
     tuning_plots,
 )
@@ -42,7 +42,7 @@ def page(
     cells: list[Trials], rankings: list[Ranking], palette: Palette, call: dict[str, object]
 ) -> str:
     """The HTML of a study, given its rankings at the whole budget and its `sweep` arguments."""
-    dimensions = trials.partitions(cells, "dimension", lambda cell: cell)
+    dimensions = pooling.partitions(cells, "dimension", lambda cell: cell)
     ranked = ranking.partitioned(rankings, "dimension")
     plotted = list(dimensions)[:_MAX_PLOTTED_DIMENSIONS]
     winners = [_winners(rankings)]
@@ -76,7 +76,7 @@ def _other_measures(cells: list[Trials]) -> list[str]:
 
 
 def _ranked_by(cells: list[Trials], indicator: str) -> list[Ranking]:
-    scored = trials.scored_by(cells, indicator)
+    scored = pooling.scored_by(cells, indicator)
     return ranking.rank(scored) if all(cell.has_records for cell in scored) else []
 
 
@@ -89,7 +89,7 @@ def _winners(rankings: list[Ranking]) -> dict[str, object] | None:
     dimensions = grouped(rows, lambda row: row.dimension)
     return {
         "measures": list(dict.fromkeys(each.first_cell.measure_name for each in rankings)),
-        "groups": sorted(dict.fromkeys(row.group for row in rows), key=lambda g: g != trials.ALL),
+        "groups": sorted(dict.fromkeys(row.group for row in rows), key=lambda g: g != pooling.ALL),
         "rows": {key: {row.group: row for row in found} for key, found in dimensions.items()},
     }
 
@@ -113,7 +113,7 @@ def _section(
     shown = cells if top is None else [cell for cell in cells if cell.algorithm in order[:top]]
     section: dict[str, object] = {
         "dimension": cells[0].dimension,
-        "families": len(trials.by_family(cells)),
+        "families": len(pooling.by_family(cells)),
         "top": top,
         "summary": tables.html(runtimes.summary(shown, None, 1 - _ALPHA)),
     }
@@ -134,7 +134,7 @@ def _section(
 def _ranks_by_group(rankings: list[Ranking], order: list[str]) -> tables.Table:
     groups = ranking.partitioned(rankings, "group")
     columns = {}
-    for key in sorted(groups, key=lambda key: key != (trials.ALL,)):
+    for key in sorted(groups, key=lambda key: key != (pooling.ALL,)):
         ranks = ranking.mean_ranks(groups[key]).dropna()
         best = ranks.min()
         columns[key[0]] = {n: tables.Entry(f"{r:.2f}", r == best, False) for n, r in ranks.items()}
@@ -157,16 +157,16 @@ def _figures(cells: list[Trials], rankings: list[Ranking], palette: Palette) -> 
             _image(tuning_plots.heatmap(*tuning.by_settings(some, names)).figure)
             for some, names in _leading_pairs(rankings)
         ]
-    families = set(list(trials.by_family(cells))[:_MAX_PANELS])
+    families = set(list(pooling.by_family(cells))[:_MAX_PANELS])
     named = list(palette.styles)
     cells = [cell for cell in cells if cell.family in families and cell.algorithm in named]
     if palette.others:
         # The grey curves of all others would take longer than the rest of the page.
         palette = Palette(named, named.copy)
     figures["convergence"] = [
-        _image(study_plots.convergence(trials.scored_by(cells, measure), palette))
+        _image(study_plots.convergence(pooling.scored_by(cells, measure), palette))
         for measure in (None, *_other_measures(cells))
-        if trials.by_family(cells)
+        if pooling.by_family(cells)
     ]
     return figures
 

@@ -43,7 +43,7 @@ class PastFronts:
     costs: Real[Array, "slots population objectives"]
 
     @staticmethod
-    def open(slots: int, members: Population) -> "PastFronts":
+    def start(slots: int, members: Population) -> "PastFronts":
         like = members.objectives
         return PastFronts(jnp.zeros((min(slots, _MAX_SLOTS), *like.shape), like.dtype))
 
@@ -73,7 +73,7 @@ class EvaluationLog:
     generations: Int32[Array, "slots batch"]
 
     @staticmethod
-    def open(objective: Objective, seeds: Population, batch_size: int) -> "EvaluationLog":
+    def start(objective: Objective, seeds: Population, batch_size: int) -> "EvaluationLog":
         if objective.changes:
             raise ValueError(
                 "unbounded_archive needs a problem without noise or time. Otherwise it would "

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Int, PRNGKeyArray, PyTree, UInt32
 
-from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population
+from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population, batch_size
 from evojax_core.engine.batches import Window
 from evojax_core.engine.problem import Problem
 from evojax_core.engine.tracing.errors import UntraceableError
@@ -302,7 +302,3 @@ def _validation_of(problem: Problem, spec: OutputSpec, cache: TraceCache) -> Val
             )
     interval = np.int32(problem.validation_interval)
     return Validation(tuple(data), interval, traced, problem.maximize_validation)
-
-
-def batch_size(candidates: Genomes | Implicit) -> int:
-    return len(candidates) if isinstance(candidates, Implicit) else length(candidates)

@@ -12,7 +12,7 @@ from jaxtyping import Int, PRNGKeyArray, PyTree, Real, UInt32
 
 from evojax_core.algorithms.base import population as populations
 from evojax_core.algorithms.base.algorithm import Algorithm
-from evojax_core.algorithms.base.population import Implicit, Population
+from evojax_core.algorithms.base.population import Implicit, Population, batch_size
 from evojax_core.engine.baseline import Baseline
 from evojax_core.engine.checks import (
     cast_to_space,
@@ -22,7 +22,7 @@ from evojax_core.engine.checks import (
 )
 from evojax_core.engine.fronts import EvaluationLog, FrontTracking, PastFronts
 from evojax_core.engine.initial import RunStarts
-from evojax_core.engine.objective import EvalContext, Objective, batch_size
+from evojax_core.engine.objective import EvalContext, Objective
 from evojax_core.engine.tracking import RunStats
 from evojax_core.engine.validation import Validated
 from evojax_core.kernels import random
@@ -101,7 +101,7 @@ class Search:
         check_compatible(self.algorithm, self.objective)
         objective = self.objective
         space = objective.space
-        stats = RunStats.open(take(objective.blank(1), 0), self.milestones, self.triggers)
+        stats = RunStats.start(take(objective.blank(1), 0), self.milestones, self.triggers)
         seeds = objective.blank(0)
         initial, count, context = self._start(key)
         if initial is None and not objective.noise:
@@ -131,10 +131,10 @@ class Search:
             return run
         if not self.front_tracking.is_unbounded:
             return replace(
-                run, fronts=PastFronts.open(self.front_tracking.slots, run.population(algorithm))
+                run, fronts=PastFronts.start(self.front_tracking.slots, run.population(algorithm))
             )
         size = batch_size(self._ask_shapes(run)[0])
-        return replace(run, fronts=EvaluationLog.open(objective, seeds, size))
+        return replace(run, fronts=EvaluationLog.start(objective, seeds, size))
 
     def advance(self, run: RunState) -> RunState:
         """One generation: ask, evaluate, tell, and update the statistics."""
@@ -277,7 +277,7 @@ class Search:
 
         # A lucky draw must not count as a hit, so under noise only `_confirm` records hits.
         milestones = None if objective.noise else self.milestones
-        stats = stats.enter(scored, genome_at, used, counts, milestones, self.triggers)
+        stats = stats.after_batch(scored, genome_at, used, counts, milestones, self.triggers)
         is_baldwinian = learning is not None and not learning.inherited
         return scored.with_genomes(candidates) if is_baldwinian else scored, stats
 
@@ -361,7 +361,7 @@ class Search:
         # Nothing reads the batch's own best after this, so an implicit one is never even built.
         stats = replace(stats, best=take(best, 0)).reset_best(jnp.array(True))
         genome_at = functools.partial(take, best.genomes)
-        stats = stats.enter(best, genome_at, jnp.int32(1), None, self.milestones)
+        stats = stats.after_batch(best, genome_at, jnp.int32(1), None, self.milestones)
         run = replace(run, stats=stats, baseline=baseline)
         return replace(run, context=context, best_context=best_context)
 

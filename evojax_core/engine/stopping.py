@@ -49,7 +49,7 @@ class Limits:
         evaluations: `()`. The most evaluations.
         target: `()`. The cost at or below which a run stops.
         patience: `()`. The most generations without improvement.
-        hopeless: `()`. The same, for a run that has no valid, feasible solution yet.
+        failure_patience: `()`. The same, for a run that has no valid, feasible solution yet.
         highest_cost: `()`. A cost above this stands for an infeasible solution or a failure.
         has_target: Whether `target` is on.
         stops_early: Whether a rule is on that can stop runs at different generations.
@@ -60,7 +60,7 @@ class Limits:
     evaluations: Count
     target: Real[Array | np.ndarray, ""]
     patience: Int[ArrayLike, ""]
-    hopeless: Int[ArrayLike, ""]
+    failure_patience: Int[ArrayLike, ""]
     highest_cost: Real[ArrayLike, ""]
     has_target: bool = eqx.field(static=True)
     stops_early: bool = eqx.field(static=True)
@@ -95,7 +95,7 @@ class Limits:
             Stop.EVALUATIONS: next_total.exceeds(self.evaluations),
             Stop.STAGNATION: waited >= self.patience,
             Stop.CONVERGED: False if is_converged is None else has_begun & is_converged,
-            Stop.FAILED: ~has_solution & (stalled >= self.hopeless),
+            Stop.FAILED: ~has_solution & (stalled >= self.failure_patience),
             Stop.RESIZING: False if next_stage is None else next_stage != stage,
         }
         stop_reason = jnp.int32(Stop.RUNNING)

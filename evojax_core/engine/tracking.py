@@ -57,7 +57,7 @@ class RunStats:
     snapshots: Snapshots | None
 
     @staticmethod
-    def open(blank: Population, milestones: Array | None, triggers: Array | None) -> "RunStats":
+    def start(blank: Population, milestones: Array | None, triggers: Array | None) -> "RunStats":
         """The statistics before any evaluation. `blank` is one placeholder with the worst cost."""
         no_count = Count(jnp.uint32(0), jnp.uint32(0))
         hits = snapshots = None
@@ -69,7 +69,7 @@ class RunStats:
             snapshots = Snapshots(jnp.full(len(triggers), worst(blank.costs.dtype)), jnp.int32(0))
         return RunStats(zero, no_count, no_count, blank, blank.costs, zero, hits, snapshots)
 
-    def enter(
+    def after_batch(
         self,
         scored: Population,
         genome_at: Callable[[Array], Genomes],

@@ -30,13 +30,13 @@ class Auto(Part):
 AUTO = Auto()
 
 
-def _is_large_model(space: Space) -> bool:
+def _has_many_weights(space: Space) -> bool:
     """Whether there are too many weights to mutate one at a time."""
     return isinstance(space, spaces.Weights) and space.size > 100
 
 
 def default_crossover(space: Space) -> Crossover | None:
-    if isinstance(space, spaces.Numeric) and not _is_large_model(space):
+    if isinstance(space, spaces.Numeric) and not _has_many_weights(space):
         return crossovers.Blend(alpha=0.75, gene_rate=0.2)
     if isinstance(space, spaces.Sequence):
         return crossovers.Uniform()
@@ -48,7 +48,7 @@ def default_crossover(space: Space) -> Crossover | None:
 
 
 def default_mutation(space: Space) -> Mutation:
-    if _is_large_model(space):
+    if _has_many_weights(space):
         return mutations.Gaussian(rate=0.5)
     if isinstance(space, spaces.Numeric):
         return mutations.Multiscale()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import evojax_core as evo
-from evojax_core.algorithms.nes import strategies
+from evojax_core.algorithms.nes import base
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_hypermutation_is_the_probability_that_a_candidate_changes(space, key):
 
 
 def test_an_implicit_population_recovers_after_a_shift(monkeypatch):
-    monkeypatch.setattr(strategies, "_MAX_DENSE_GENES", 0)
+    monkeypatch.setattr(base, "_MAX_DENSE_GENES", 0)
     problem = evo.problems.shifting(evo.problems.sphere(3), period=300)
     result = evo.run(evo.SNES(), problem, generations=600, runs=3, history=601)
     assert result.population.solutions is None

@@ -54,7 +54,7 @@ def test_a_metric_does_not_compare_with_an_option():
 def test_an_index_can_be_used_as_one():
     def cost(m):
         branch = jax.lax.switch(m[0], [lambda: 10.0, lambda: 20.0])
-        return branch + jnp.array([1.0, 2.0])[m[1]] + 100 * (m[1] == 1)
+        return branch + jnp.array([1.0, 2.0])[m[1]] + jnp.where(m[1] == 1, 100.0, 0.0)
 
     assert evo.Problem(cost, METALS).evaluate(["steel", "titanium"]) == 112
 
@@ -73,7 +73,7 @@ def test_a_dict_lookup_is_explained():
         lambda order, prices: prices[order][0],
         lambda order, prices: prices.iloc[order[0]],
         lambda order, prices: prices.loc[order[0]],
-        lambda order, prices: jnp.dot(order, prices),
+        lambda order, prices: jnp.sum(prices),
         lambda order, prices: (prices * order).sum(),
         lambda order, prices: prices.to_numpy()[order[0]],
     ],

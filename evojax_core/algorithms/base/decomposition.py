@@ -4,7 +4,6 @@ import abc
 import dataclasses
 from typing import Any, Self, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
@@ -13,6 +12,7 @@ from evojax_core.algorithms.base import Population, Traits
 from evojax_core.algorithms.base.directions import are_given, directions_field, reference_directions
 from evojax_core.algorithms.base.generational import GAState
 from evojax_core.algorithms.base.multi_objective import MultiObjective
+from evojax_core.algorithms.base.population import concatenated
 from evojax_core.kernels import random
 from evojax_core.kernels.trees import select, take
 from evojax_core.operators.crossover import Crossover
@@ -80,7 +80,7 @@ class Decomposition(MultiObjective[S]):
         state, steps = pending
         size = self.population_size
         evaluations = state.population.evaluation, scored.evaluation
-        pool = jax.tree.map(lambda *both: jnp.concatenate(both), *evaluations)
+        pool = concatenated(*evaluations)
         winners, state = self.winners(state, pool)
         # A direction without a member keeps an offspring's genome, so that a search in which
         # nothing has been scored yet still moves.

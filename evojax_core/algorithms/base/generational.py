@@ -4,12 +4,12 @@ import abc
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree, Real
 
 from evojax_core.algorithms.base import InitialPopulation, Population, Traits
 from evojax_core.algorithms.base.mating import Mating
+from evojax_core.algorithms.base.population import concatenated
 from evojax_core.kernels import random
 from evojax_core.kernels.records import record
 from evojax_core.kernels.sorting import best_first
@@ -136,7 +136,7 @@ class Generational(Mating[GAState]):
         members = evaluation.with_genomes(scored.genomes), pending.step_sizes
         if scheme.plus:
             # Offspring come first, so that they win ties and the search can cross plateaus.
-            pool = jax.tree.map(lambda *both: jnp.concatenate(both), evaluation, parent_evaluation)
+            pool = concatenated(evaluation, parent_evaluation)
             indices = self.survivors(key, pool)
             # Gathering from each side avoids concatenating the genomes.
             from_offspring = take(members, jnp.minimum(indices, scheme.batch - 1))

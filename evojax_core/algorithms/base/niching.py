@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from evojax_core.algorithms.base.multi_objective import lowest_of
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import excess, worst
 from evojax_core.kernels.nearest import nearest
@@ -62,7 +63,7 @@ def niche_order(
 
 def _normalised(points: Array, feasible: Array, in_first_front: Array) -> Float[Array, "n m"]:
     """Subtracts the ideal point, and divides by the intercepts of the extreme points' plane."""
-    ideal = jnp.where(feasible[:, None], points, worst(points.dtype)).min(axis=0)
+    ideal = lowest_of(points, feasible)
     shifted = jnp.where(feasible[:, None], excess(points, ideal), 0)
     nadir = jnp.where(in_first_front[:, None], shifted, 0).max(axis=0)
     extent = shifted.max(axis=0)

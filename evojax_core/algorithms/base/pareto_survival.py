@@ -9,7 +9,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from evojax_core.algorithms.base import Population, Traits
 from evojax_core.algorithms.base.generational import GAState, Generational, Replacement
-from evojax_core.algorithms.base.multi_objective import MultiObjective
+from evojax_core.algorithms.base.multi_objective import MultiObjective, points_of
 from evojax_core.kernels import pareto, random
 from evojax_core.kernels.costs import highest_feasible, is_feasible
 from evojax_core.kernels.trees import take
@@ -46,7 +46,7 @@ class ParetoSurvival(MultiObjective[GAState], Generational):
 
     def _non_dominated_sort(self, pool: Population) -> tuple[Array, Array, Int[Array, " pool"]]:
         """Returns each member's objectives, whether it is feasible, and the index of its front."""
-        points = pool.objectives.reshape(len(pool), -1)
+        points = points_of(pool)
         feasible = is_feasible(pool.costs)
         fronts, is_duplicate = pareto.fronts(points, feasible, self.population_size)
         return points, feasible, jnp.where(is_duplicate, len(pool), fronts)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, Real
 from evojax_core.kernels.costs import highest_feasible, is_valid, worst
 from evojax_core.kernels.records import Module, record
 from evojax_core.kernels.sorting import best_first
-from evojax_core.kernels.trees import take
+from evojax_core.kernels.trees import length, take
 from evojax_core.spaces import Genomes, Space
 
 T = TypeVar("T")
@@ -217,6 +217,16 @@ class Implicit(Module):
     def built(self, space: Space) -> Genomes:
         """Returns the genomes of all candidates."""
         return jax.vmap(lambda i: self.genome(space, i))(jnp.arange(len(self), dtype=jnp.int32))
+
+
+def batch_size(candidates: Genomes | Implicit) -> int:
+    """Returns the number of candidates that `ask` has returned."""
+    return len(candidates) if isinstance(candidates, Implicit) else length(candidates)
+
+
+def concatenated(*trees: T) -> T:
+    """Returns the rows of several populations, or of other pytrees, one after another."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
 def populations_in(tree: PyTree) -> list[Population]:

@@ -130,7 +130,7 @@ class NEAT(Algorithm[Network, NEATState]):
     def ask(
         self, space: Network, state: NEATState, key: PRNGKeyArray
     ) -> tuple[NetworkGenes, _Pending]:
-        allotment_key, parent_key, vary_key, member_key, initial_key = random.split(key, 5)
+        allocation_key, parent_key, vary_key, member_key, initial_key = random.split(key, 5)
         genomes = state.population.genomes
         initial = state.initial_population
         sizes = state.species.sizes
@@ -138,13 +138,13 @@ class NEAT(Algorithm[Network, NEATState]):
         order = order_by_rank(state.labels, state.population.costs)
         starts = jnp.cumsum(sizes) - sizes
 
-        homes, is_champion = self._allotment(allotment_key, state)
-        rows, places = self._parents(parent_key, state, homes)
+        origins, is_champion = self._allocate_offspring(allocation_key, state)
+        rows, places = self._parents(parent_key, state, origins)
         pairs = take(order, take(starts, rows) + jnp.where(is_champion, 0, places))
         children = self._offspring(vary_key, space, state.population, pairs)
         children = select(is_champion, take(genomes, pairs[0]), children)
 
-        has_offspring = state.species.members(homes).any(axis=1) & ~initial.is_due
+        has_offspring = state.species.members(origins).any(axis=1) & ~initial.is_due
         living_first = best_first(-has_offspring.astype(jnp.int32))
         species = dataclasses.replace(state.species, sizes=jnp.where(has_offspring, sizes, 0))
         chosen = starts + random.indices(member_key, sizes.shape, sizes)
@@ -179,7 +179,7 @@ class NEAT(Algorithm[Network, NEATState]):
     def population(self, state: NEATState) -> Population:
         return state.population
 
-    def _allotment(
+    def _allocate_offspring(
         self, key: PRNGKeyArray, state: NEATState
     ) -> tuple[Int[Array, " population"], Bool[Array, " population"]]:
         """Returns the species that each child comes from, and whether it is that one's best."""
@@ -193,21 +193,21 @@ class NEAT(Algorithm[Network, NEATState]):
         # The first child is the best of all. Evenly spaced pointers round the others' numbers.
         others = self.population_size - 1
         pointers = jnp.arange(others, dtype=fitness.dtype) + random.uniform(key, (), fitness.dtype)
-        homes = spin(jnp.where(may_reproduce, fitness, 0), pointers / others)
-        best_home = take(state.labels, argbest(costs))
-        homes = jnp.append(best_home, jnp.minimum(homes, self.max_species - 1).astype(jnp.int32))
-        is_first = (homes != jnp.roll(homes, 1)) & (homes != best_home)
-        is_champion = is_first & (take(species.sizes, homes) > _MAX_SIZE_WITHOUT_CHAMPION)
-        return homes, is_champion.at[0].set(True)
+        origins = spin(jnp.where(may_reproduce, fitness, 0), pointers / others)
+        best_row = take(state.labels, argbest(costs))
+        origins = jnp.append(best_row, jnp.minimum(origins, self.max_species - 1).astype(jnp.int32))
+        is_first = (origins != jnp.roll(origins, 1)) & (origins != best_row)
+        is_champion = is_first & (take(species.sizes, origins) > _MAX_SIZE_WITHOUT_CHAMPION)
+        return origins, is_champion.at[0].set(True)
 
     def _parents(
-        self, key: PRNGKeyArray, state: NEATState, homes: Int[Array, " population"]
+        self, key: PRNGKeyArray, state: NEATState, origins: Int[Array, " population"]
     ) -> tuple[Int[Array, "2 population"], Int[Array, "2 population"]]:
         """Returns the species of each child's two parents, and their ranks within it."""
-        outside_key, stranger_key, rank_key = random.split(key, 3)
-        is_outside = random.bernoulli(outside_key, homes.shape, self.interspecies_rate)
-        strangers = take(state.labels, random.indices(stranger_key, homes.shape, len(homes)))
-        rows = jnp.stack([homes, jnp.where(is_outside, strangers, homes)])
+        outside_key, mate_key, rank_key = random.split(key, 3)
+        is_outside = random.bernoulli(outside_key, origins.shape, self.interspecies_rate)
+        other_rows = take(state.labels, random.indices(mate_key, origins.shape, len(origins)))
+        rows = jnp.stack([origins, jnp.where(is_outside, other_rows, origins)])
         # The margin keeps rounding from making a fifth of 15 more than 3.
         sizes = state.species.sizes.astype(jnp.float32) * (1 - 1e-6)
         eligible = jnp.ceil(jnp.float32(self.parent_fraction) * sizes)

@@ -9,14 +9,19 @@ import dataclasses
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from evojax_core.algorithms.base.algorithm import Algorithm, StateT
-from evojax_core.algorithms.base.population import Population, T, map_populations, populations_in
+from evojax_core.algorithms.base.population import (
+    Population,
+    T,
+    concatenated,
+    map_populations,
+    populations_in,
+)
 from evojax_core.algorithms.wrappers.wrapper import StatefulWrapper, Wrapper
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import feasible_first, float_type, highest_feasible, is_valid, worst
@@ -263,7 +268,7 @@ def _values_and_violations(members: Population) -> tuple[Array, Array]:
 def _pooled(tree: PyTree) -> Population:
     """Returns the evaluations of all the populations in `tree`, concatenated."""
     evaluations = [members.evaluation for members in populations_in(tree)]
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *evaluations)
+    return concatenated(*evaluations)
 
 
 def _with_costs(tree: T, pool: Population, costs: Array) -> T:

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from evojax_core.algorithms.base import Algorithm
-from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population
+from evojax_core.algorithms.base.population import Implicit, OutputSpec, Population, batch_size
 from evojax_core.algorithms.wrappers.islands import Islands
 from evojax_core.algorithms.wrappers.wrapper import StatefulWrapper, Wrapper
 from evojax_core.kernels import random
 from evojax_core.kernels.costs import excess, worst
 from evojax_core.kernels.records import record
-from evojax_core.kernels.trees import length, take
+from evojax_core.kernels.trees import take
 from evojax_core.kernels.xla.cond import batched_cond
 from evojax_core.settings import Number, choice, count, positive
 from evojax_core.spaces import Genomes, Space
@@ -145,7 +145,7 @@ class Restarts(StatefulWrapper[RestartsState]):
         self.require_one_objective(seeds, "a restart would lose the Pareto front")
         inner = jax.tree.map(jnp.asarray, self.algorithm.init(space, seeds, key))
         asked = jax.eval_shape(lambda: self.algorithm.ask(space, inner, key))[0]
-        batch = len(asked) if isinstance(asked, Implicit) else length(asked)
+        batch = batch_size(asked)
         zero = jnp.float32(0)
         no_cost = jnp.asarray(worst(seeds.costs.dtype))
         regime = Regime(jnp.int32(0), jnp.int32(0), zero + 1, zero, zero)

@@ -19,7 +19,7 @@ def stats_with_calls(stepper: HostStepper, calls: list[Population]) -> RunStats:
     with stepper.cell.options.applied():
         if not stepper.generations:
             blank = take(search.objective.blank(1), 0)
-            stats = RunStats.open(blank, search.milestones, search.triggers)
+            stats = RunStats.start(blank, search.milestones, search.triggers)
         for scored in calls:
             stats = _updated_stats(
                 stats, scored, search.milestones, search.triggers, search.objective.changes
@@ -35,4 +35,4 @@ def _updated_stats(
         # If the objective is noisy or timed, only a complete generation can update the best.
         return stats.counting(len(scored), (~is_valid(scored.costs)).sum())
     genome_at = functools.partial(take, scored.genomes)
-    return stats.enter(scored, genome_at, jnp.int32(len(scored)), None, milestones, triggers)
+    return stats.after_batch(scored, genome_at, jnp.int32(len(scored)), None, milestones, triggers)

@@ -92,7 +92,7 @@ class Budget:
                 self.target_cost(problem, output_spec.cost_type), output_spec.highest_cost
             ),
             patience=np.int32(at_most(self.patience)),
-            hopeless=np.int32(MAX_GENERATIONS if bounded else _MAX_FAILED_GENERATIONS),
+            failure_patience=np.int32(MAX_GENERATIONS if bounded else _MAX_FAILED_GENERATIONS),
             highest_cost=output_spec.highest_cost,
             has_target=self.has_goal,
             stops_early=self.has_goal or self.patience is not None or self.stop is not None,

@@ -34,8 +34,8 @@ class MatchingGenes(Crossover[Network]):
     ) -> NetworkGenes:
         weights = aligned(parent.innovations, mate.innovations, mate.weights)
         enabled = aligned(parent.innovations, mate.innovations, mate.enabled.astype(jnp.float32))
-        side, chance = random.coarse_uniform_pair(key, weights.shape, jnp.float32)
+        side, draw = random.coarse_uniform_pair(key, weights.shape, jnp.float32)
         is_enabled = parent.enabled & (enabled != 0)
-        is_enabled |= (parent.innovations != 0) & (chance > jnp.float32(self.stays_disabled))
+        is_enabled |= (parent.innovations != 0) & (draw > jnp.float32(self.stays_disabled))
         weights = jnp.where(jnp.isnan(weights) | (side < 0.5), parent.weights, weights)
         return parent._replace(weights=weights, enabled=is_enabled)

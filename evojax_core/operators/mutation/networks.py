@@ -32,8 +32,8 @@ class ConnectionWeights(Mutation[Network]):
     replace_rate: Number = probability(0.1)
 
     def vary(self, key: PRNGKeyArray, genomes: NetworkGenes, space: Network) -> NetworkGenes:
-        step, chance = random.coarse_uniform_pair(key, genomes.weights.shape, jnp.float32)
-        kept = jnp.where(chance < jnp.float32(self.replace_rate), 0, genomes.weights)
+        step, draw = random.coarse_uniform_pair(key, genomes.weights.shape, jnp.float32)
+        kept = jnp.where(draw < jnp.float32(self.replace_rate), 0, genomes.weights)
         weights = kept + jnp.float32(self.radius) * (2 * step - 1)
         return genomes._replace(weights=jnp.where(genomes.innovations != 0, weights, 0))
 
