@@ -20,6 +20,7 @@ from evojax_core.analysis import (
     runtimes,
     study_plots,
     tables,
+    trials,
     tuning,
     tuning_plots,
 )
