@@ -20,6 +20,7 @@ import pytest
 from hypothesis import settings
 
 from evojax_core.experiment.runtime import executable
+from evojax_core.fused.cpu import machine
 
 # Tracing makes many long-lived objects, which the collector would scan again and again.
 gc.set_threshold(100_000, 50, 100)
@@ -38,6 +39,15 @@ def _note(event, duration, **details):
 
 
 jax.monitoring.register_event_duration_secs_listener(_note)
+_compile_kernel = machine._compile
+
+
+def _noting_kernel(*arguments):
+    _compilations.append("jit(chunk)")
+    return _compile_kernel(*arguments)
+
+
+machine._compile = _noting_kernel
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,7 +59,7 @@ def empty_cache_folder(tmp_path_factory):
 
 @pytest.fixture
 def compilations():
-    """The names of the programs that XLA compiles during a test."""
+    """The names of the programs that XLA or LLVM compiles during a test."""
     _compilations.clear()
     return _compilations
 

@@ -22,6 +22,7 @@ _MAX_PAIRWISE_SIZE = 400
 _MAX_FUSED_PAIRWISE_SIZE = 1500
 _UNROLL = 8
 _MAX_TOP_K = 8
+_MIN_SIZE_PER_PICK = 16
 # An accelerator compares all pairs in short rows, or while that takes less time than launching a
 # sort.
 _SHORT_ROW = 32
@@ -54,6 +55,8 @@ def best_first(costs: Num[Array, " n"], count: int | None = None) -> Int[Array, 
     count = size if count is None else count
     if count == 1:
         return argbest(costs)[None]
+    if current_target() is FUSED_CPU and _MIN_SIZE_PER_PICK * count <= size:
+        return _pick_one_by_one(costs, count)
     # Only for float32 does `top_k` avoid a full sort.
     if costs.dtype == jnp.float32 and count <= max(_MAX_TOP_K, size // 64) and not is_fused():
         return lax.top_k(jnp.where(costs == 0, 0, -costs), count)[1]
@@ -97,6 +100,16 @@ def invert(permutation: Int[Array, " n"]) -> Int[Array, " n"]:
 def permute(items: Num[Array, " n"], positions: Int[Array, " n"]) -> Num[Array, " n"]:
     """The vector that has `items[i]` at `positions[i]`. `positions` is a permutation."""
     return _permute(items[None], positions[None])[0]
+
+
+def _pick_one_by_one(costs: Array, count: int) -> Array:
+    def pick(keys: Array, _: None) -> tuple[Array, Array]:
+        positions = jnp.arange(len(keys), dtype=jnp.int32)
+        index = jnp.where(keys == keys.min(), positions, len(keys)).min()
+        return keys.at[index].set(worst(keys.dtype), **IN_BOUNDS), index
+
+    # Subtracting 1 leaves the largest key free to mark those that are taken.
+    return lax.scan(pick, _integer_keys(costs) - 1, length=count)[1]
 
 
 def _scatter(items: Array, positions: Array) -> Array:

@@ -8,8 +8,10 @@ import pytest
 import evojax_core as evo
 from evojax_core.experiment.plan import placement
 from evojax_core.experiment.runtime import allocation
-from evojax_core.experiment.runtime.fused import FusedExecutable
+from evojax_core.experiment.runtime import fused as runtime
+from evojax_core.experiment.runtime.fused import FusedGpuExecutable
 from evojax_core.fused import UnsupportedError
+from evojax_core.fused.cpu import machine
 
 ON_GPU = jax.default_backend() == "gpu"
 BACKENDS = ("fused", "xla")
@@ -18,8 +20,24 @@ SMALL_GA = evo.GA(population_size=16)
 
 
 def slow_to_build(*values):
-    """A case that is left to a GPU, whose machine has the cores to build many kernels."""
-    return pytest.param(*values, marks=pytest.mark.skipif(not ON_GPU, reason="needs a GPU"))
+    """On a CPU it is slow. A GPU's machine has the cores to build many kernels."""
+    return pytest.param(*values, marks=[pytest.mark.slow] * (not ON_GPU))
+
+
+@pytest.fixture
+def gpu_kernels(monkeypatch):
+    """Without a GPU, its kernels are built for the host."""
+    monkeypatch.setattr(allocation, "fused_executable_type", lambda: FusedGpuExecutable)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def either_kernel(request):
+    if request.param == "gpu":
+        request.getfixturevalue("gpu_kernels")
+        yield
+        return
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
 
 
 def rosenbrock(size, dtype="float32"):
@@ -46,6 +64,7 @@ def assert_same_runs(ours, theirs):
         slow_to_build(evo.OnePlusOne(), evo.problems.leading_ones(20), 6),
     ],
 )
+@pytest.mark.usefixtures("either_kernel")
 def test_integer_problems_agree_exactly_and_each_run_stops_by_itself(algorithm, problem, target):
     options = {"generations": 60, "target": target, "runs": 300 if ON_GPU else 6, "history": 9}
     ours, theirs = (evo.run(algorithm, problem, backend=name, **options) for name in BACKENDS)
@@ -74,6 +93,7 @@ def test_integer_problems_agree_exactly_and_each_run_stops_by_itself(algorithm, 
         slow_to_build(evo.NSGA2(), evo.problems.zdt(1)),
     ],
 )
+@pytest.mark.usefixtures("either_kernel")
 def test_the_first_generations_of_floats_agree_to_rounding(algorithm, problem):
     ours, theirs = (
         evo.run(algorithm, problem, generations=2, runs=3, backend=name) for name in BACKENDS
@@ -85,9 +105,9 @@ def test_the_first_generations_of_floats_agree_to_rounding(algorithm, problem):
 
 
 @pytest.fixture
-def launch_sizes(monkeypatch):
+def launch_sizes(monkeypatch, gpu_kernels):
     """The number of runs in each launch of a fused kernel."""
-    call = FusedExecutable.__call__
+    call = FusedGpuExecutable.__call__
     sizes = []
 
     def counted(self, inputs, state, active, generations):
@@ -95,7 +115,7 @@ def launch_sizes(monkeypatch):
         return call(self, inputs, state, active, generations)
 
     monkeypatch.setattr(placement, "core_count", lambda: 1)
-    monkeypatch.setattr(FusedExecutable, "__call__", counted)
+    monkeypatch.setattr(FusedGpuExecutable, "__call__", counted)
     return sizes
 
 
@@ -130,10 +150,27 @@ def test_an_unsupported_operation_is_named_and_auto_uses_xla(monkeypatch):
     assert evo.run(evo.RandomSearch(), problem, generations=2).backend == "xla"
 
 
-def test_auto_never_chooses_the_host_build():
+def test_auto_fuses_small_runs_on_a_cpu_if_it_can(monkeypatch):
+    def backend(problem):
+        with jax.default_device(jax.devices("cpu")[0]):
+            return evo.run(SMALL_GA, problem, generations=60, target=13, runs=6, history=9).backend
+
+    assert backend(TOUR) == ("fused" if machine.is_supported() else "xla")
+    monkeypatch.setattr(runtime, "_MAX_CPU_BYTES", 100)
+    assert backend(TOUR) == "xla"
+    monkeypatch.undo()
+    monkeypatch.setattr(machine, "is_supported", lambda: False)
+    assert backend(TOUR) == "xla"
+
+
+@pytest.mark.skipif(not machine.is_supported(), reason="needs the CPU's kernels")
+def test_on_a_cpu_a_run_has_the_same_bits_among_any_number_and_compiles_once():
     with jax.default_device(jax.devices("cpu")[0]):
-        result = evo.run(SMALL_GA, TOUR, generations=60, target=13, runs=6, history=9)
-    assert result.backend == "xla"
+        few = evo.run(evo.CMAES(population_size=8), rosenbrock(5), generations=80, runs=2)
+        kernels = runtime.cpu_kernel.cache_info().misses
+        many = evo.run(evo.CMAES(population_size=8), rosenbrock(5), generations=80, runs=37)
+    np.testing.assert_array_equal(few.population.solutions, many.population.solutions[:2])
+    assert runtime.cpu_kernel.cache_info().misses == kernels
 
 
 def test_a_wrong_backend_and_a_host_function_are_refused():

@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from evojax_core.experiment.plan.structure import Structure, layout_of
 from evojax_core.kernels.xla.microbatch import DEVICES
 from evojax_core.kernels.xla.target import traced_for
 
+T = TypeVar("T")
 # On JAX 0.10, two LAPACK calls at once can occupy all of XLA's CPU threads and deadlock. Any
 # custom call might do the same, so executables that make one run one at a time.
 _CUSTOM_CALL_LOCK = threading.Lock()
@@ -200,9 +202,17 @@ class Executable:
 
 
 _CACHE_LOCK = threading.Lock()
+_cache_clearers: list[Callable[[], None]] = [layout_of.cache_clear]
 
 
-@functools.lru_cache(maxsize=128)
+def cached_until_cleared(function: Callable[..., T]) -> Callable[..., T]:
+    """An LRU cache that `clear_caches` empties."""
+    cached = functools.lru_cache(maxsize=128)(function)
+    _cache_clearers.append(cached.cache_clear)
+    return cached
+
+
+@cached_until_cleared
 def _cached(kind: Callable[..., Executable], *arguments: object) -> Executable:
     return kind(*arguments)
 
@@ -219,5 +229,5 @@ def executable_of(
 
 def clear_caches() -> None:
     """Drop every executable, so that the next call compiles again."""
-    layout_of.cache_clear()
-    _cached.cache_clear()
+    for clear in _cache_clearers:
+        clear()

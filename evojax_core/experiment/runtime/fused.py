@@ -16,11 +16,20 @@ from evojax_core.experiment.plan.gc_control import gc_disabled
 from evojax_core.experiment.plan.grouping import MAX_BYTES_PER_RUN, Group, SharedInputs
 from evojax_core.experiment.plan.placement import local_devices
 from evojax_core.experiment.plan.structure import Structure, bytes_in, layout_of
-from evojax_core.experiment.runtime.executable import Executable, advance_batch
+from evojax_core.experiment.runtime.executable import (
+    Executable,
+    advance_batch,
+    cached_until_cleared,
+)
+from evojax_core.fused.cpu import machine
 from evojax_core.fused.gpu import cuda
 from evojax_core.kernels.digests import digest
 from evojax_core.kernels.random.threefry import is_key, unwrap_key
 from evojax_core.kernels.xla.target import FUSED_CPU, FUSED_GPU, Target, traced_for
+from evojax_core.spaces import Weights
+
+# The largest array of a run for which a fused kernel is the default on a CPU.
+_MAX_CPU_BYTES = 1 << 19
 
 
 def _one_run(
@@ -38,7 +47,7 @@ def _one_run(
     return module, [*batched, *[True] * len(state), True, False]
 
 
-@functools.lru_cache(maxsize=128)
+@cached_until_cleared
 @gc_disabled()
 def cpu_kernel(structure: Structure, batched: tuple[bool, ...]) -> fused.CpuKernel:
     """One kernel serves any number of runs."""
@@ -132,8 +141,18 @@ def fused_executable_type() -> type[Executable]:
 
 
 def is_preferred(group: Group, call: Call) -> bool:
-    """Whether to try the fused kernel for this group."""
-    return call.backend == "fused"
+    """Whether to try the fused kernel for this group.
+
+    The number of runs and the budget play no part, so a run's bits do not depend on them.
+    """
+    if call.backend != "auto":
+        return call.backend == "fused"
+    devices = local_devices()
+    if len(devices) > 1 or devices[0].platform != "cpu" or not machine.is_supported():
+        return False
+    # Models and large populations gain more from XLA's matrix products and threads.
+    is_model = isinstance(group.first_cell.problem.space, Weights)
+    return not is_model and max(group.memory.largest, group.memory.evaluation) <= _MAX_CPU_BYTES
 
 
 def with_merged_tables(group: Group) -> Group:

@@ -59,7 +59,7 @@ class ElementWriter(Assembler):
 
     Attributes:
         loads: The indices at which each buffer has been read.
-        is_regular: Whether every vector so far is of evenly and closely spaced elements.
+        irregular: How many vectors so far are not of evenly and closely spaced elements.
         itemsize: The largest of any vector that has been loaded or stored.
     """
 
@@ -67,7 +67,7 @@ class ElementWriter(Assembler):
         super().__init__(storage.new_variable)
         self.code = Code(None, self.lines)
         self.loads: dict[Buffer, set[Index]] = {}
-        self.is_regular = True
+        self.irregular = 0
         self.itemsize = 4
         self._storage = storage
         self._values: dict[access.Access, Value] = {}
@@ -199,7 +199,7 @@ class ElementWriter(Assembler):
         steps = [literal(stride * lane, INT64) for lane in range(self.active)]
         if not irregular and abs(stride) <= max_stride:
             return [pointer if stride > 0 else moved(pointer, steps[-1])], stride
-        self.is_regular = False
+        self.irregular += 1
         pointers = [moved(pointer, step) for step in steps]
         if irregular:
             offsets = self._index(Index(0, irregular))
@@ -234,7 +234,7 @@ class ElementWriter(Assembler):
                     value = self._clamped(value, high)
                 return self.resize(value, INT64 if value.width == 1 else INT32)
         base = self._index(term.base)
-        self.is_regular &= base.width == 1
+        self.irregular += base.width > 1
         if isinstance(term, indexing.Clamped):
             return self._clamped(base, term.high)
         if isinstance(term, indexing.Quotient):

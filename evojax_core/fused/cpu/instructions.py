@@ -7,6 +7,7 @@ integer saturates.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from evojax_core.fused.cpu import machine
 from evojax_core.fused.cpu.assembler import REGISTER_BYTES, Assembler, Value, literal, llvm_type
@@ -26,6 +27,22 @@ _BOOL = {**_BITWISE, "add": "or", "maximum": "or", "multiply": "and", "minimum":
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
 _DIVISION_COST = 8
 _LIBRARY_COST = 30
+# Past this, tanh rounds to 1 in float32.
+_TANH_LIMIT = 9
+
+
+def _lambert(terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients in x² of P and Q, where x P / Q = x / (1 + x² / (3 + x² / (5 + ...)))."""
+    numerator, denominator = Polynomial([0]), Polynomial([1])
+    for k in reversed(range(terms)):
+        numerator, denominator = (
+            denominator,
+            (2 * k + 1) * denominator + Polynomial([0, 1]) * numerator,
+        )
+    return numerator.coef, denominator.coef
+
+
+_TANH = _lambert(14)
 
 
 def compute(code: Assembler, node: Node, operands: Sequence[Value]) -> Value:
@@ -75,6 +92,8 @@ def _on_floats(code: Assembler, op: str, *operands: Value) -> Value | None:
     match op:
         case "power" if y.constant in (1, 2):
             return x if y.constant == 1 else _apply(code, "square", x)
+        case "tanh" if x.dtype.itemsize == 4:
+            return _tanh(code, x)
         case "negate":
             return code.lanewise(x.dtype, "fneg {0}", x)
         case "maximum" | "minimum":
@@ -94,6 +113,24 @@ def _on_floats(code: Assembler, op: str, *operands: Value) -> Value | None:
             decay = _apply(code, "exponential", _apply(code, "negate", x))
             return _apply(code, "divide", one, _apply(code, "add", one, decay))
     return _call(code, LIBRARY[op], operands) if op in LIBRARY else None
+
+
+def _tanh(code: Assembler, x: Value) -> Value:
+    """By Lambert's continued fraction, for float32. The library's takes three times as long."""
+    square = _apply(code, "square", x)
+
+    def polynomial(coefficients: np.ndarray) -> Value:
+        total, *rest = (literal(k / _TANH[1][0], x.dtype) for k in coefficients[::-1])
+        for coefficient in rest:
+            total = _apply(code, "fma", total, square, coefficient)
+        return total
+
+    numerator, denominator = map(polynomial, _TANH)
+    ratio = _apply(code, "divide", _apply(code, "multiply", x, numerator), denominator)
+    one = literal(1, x.dtype)
+    size = _apply(code, "minimum", _apply(code, "abs", ratio), one)
+    is_saturated = compare(code, "gt", square, literal(_TANH_LIMIT**2, x.dtype))
+    return code.intrinsic("copysign", code.select(is_saturated, one, size), x)
 
 
 def _on_integers(code: Assembler, op: str, *operands: Value) -> Value | None:

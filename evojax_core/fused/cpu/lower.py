@@ -19,6 +19,7 @@ from evojax_core.fused.schedule import Group
 _MAX_REGISTERS = 4
 _ACCUMULATORS = 8
 _LONG_BODY = 200
+_MAX_WIDE_GATHERS = 2
 
 # Writes a group's instructions for a tiling.
 Write = Callable[[ElementWriter, Tiling], None]
@@ -180,7 +181,7 @@ class CpuLowering(Lowering):
         writers = []
         for tiling in _tilings(squeezed(shape)):
             writers.append(self._written(write, tiling, may_overlap=may_overlap))
-            if writers[-1].is_regular:
+            if not writers[-1].irregular:
                 break
         return min(writers, key=lambda writer: writer.cost)
 
@@ -190,7 +191,9 @@ class CpuLowering(Lowering):
         first = tiling._replace(width=width, overlaps=may_overlap and _has_remainder(tiling, width))
         writer = ElementWriter(self.storage)
         write(writer, first)
-        width = _width(tiling.length, writer.itemsize, _MAX_REGISTERS if writer.is_regular else 1)
+        # Irregular accesses are written out lane by lane.
+        registers = _MAX_REGISTERS if writer.irregular <= _MAX_WIDE_GATHERS else 1
+        width = _width(tiling.length, writer.itemsize, registers)
         # A second copy of a long body is slow to compile, and one overlap costs little.
         overlaps = may_overlap and not tiling.outer and len(writer.lines) > _LONG_BODY
         better = tiling._replace(width=width, overlaps=overlaps and _has_remainder(tiling, width))

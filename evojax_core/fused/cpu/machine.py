@@ -65,7 +65,8 @@ def _compile(text: str, processor: str, features: str) -> bytes:
 def _linker() -> Any:
     for library in _LIBRARIES:
         ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-    return _llvm().create_lljit_compiler()
+    # The older linker may put a module's sections too far apart for their relative addresses.
+    return _llvm().create_lljit_compiler(use_jit_link=True)
 
 
 @functools.cache
