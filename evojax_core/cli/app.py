@@ -65,7 +65,7 @@ def sweep(
         list[str] | None,
         Option(help="Resume although code has changed: the code or a name from the error."),
     ] = None,
-    backend: Annotated[str, Option(help="auto, xla, or fused: one GPU kernel.")] = "auto",
+    backend: Annotated[str, Option(help="auto, xla, or fused: one kernel.")] = "auto",
     distributed: Annotated[
         bool, Option(help="Join the other processes of a SLURM or Open MPI 4 job.")
     ] = False,

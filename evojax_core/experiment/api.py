@@ -112,8 +112,8 @@ def run(
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
         executor: A `concurrent.futures` executor on which a host function is called, and on
             which an `External` does whole runs.
-        backend: "xla"; or "fused", which runs all generations in one GPU kernel, with a thread
-            block per run. "auto" chooses, and `result.backend` says which ran.
+        backend: "xla"; or "fused", which compiles all generations into one kernel. "auto" fuses
+            where that is faster, and `result.backend` says which ran.
 
     Returns:
         A `Result`: the best solution, the last population, the history and the counts.

@@ -45,16 +45,16 @@ class ReplicatedExecutable(Executable):
         agree = (lax.all_gather(checksums, DEVICES) == checksums).all()
         return state, jnp.where(agree, count, _DIVERGED)
 
-    def _execute(self, *arguments: object) -> tuple[list[Array], int]:
+    def _execute(self, *arguments: object) -> tuple[list[Array], np.ndarray]:
         try:
-            state, count = super()._execute(*jax.tree.map(self.replicate, arguments))
+            state, counts = super()._execute(*jax.tree.map(self.replicate, arguments))
         except jax.errors.JaxRuntimeError as error:
             raise ClusterError(
                 f"The run failed, perhaps as another process died: {error}"
             ) from error
-        if count == _DIVERGED:
+        if counts.max() == _DIVERGED:
             raise ClusterError(
                 "The processes that share this run have computed different states. Give all the "
                 "same hardware and XLA flags."
             )
-        return [leaf.addressable_data(0) for leaf in state], count
+        return [leaf.addressable_data(0) for leaf in state], counts

@@ -21,6 +21,7 @@ from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.runtime.device_table import DeviceRunTable
 from evojax_core.experiment.runtime.executable import Executable, executable_of
 from evojax_core.experiment.runtime.fused import (
+    FusedGpuExecutable,
     fused_executable_type,
     is_preferred,
     with_merged_tables,
@@ -75,8 +76,8 @@ def _choose_backend(
     group: Group, call: Call, processes: Processes, total_runs: int
 ) -> tuple[Group, Placement, type[Executable]]:
     if is_preferred(group, call):
-        merged = with_merged_tables(group)
         kind = fused_executable_type()
+        merged = with_merged_tables(group) if kind is FusedGpuExecutable else group
         try:
             placement = _placement(merged, call, processes, total_runs, kind)
             executable_of(kind, merged.structure, merged.batched, placement).lower()

@@ -58,7 +58,7 @@ class Executable:
         batched: For each leaf of the inputs, whether it has a leading axis of runs.
 
     Attributes:
-        seconds_per_generation: As measured in the latest call.
+        seconds_per_generation: As measured in the latest call, for each of its `passes`.
     """
 
     backend = "xla"
@@ -148,10 +148,15 @@ class Executable:
         """The state after at most `generations` more, and how many were run."""
         with _CUSTOM_CALL_LOCK if self._has_custom_calls else contextlib.nullcontext():
             start = time.perf_counter()
-            new_state, count = self._execute(inputs, state, active, np.int32(generations))
-        if count:
-            self.seconds_per_generation = (time.perf_counter() - start) / count
+            new_state, counts = self._execute(inputs, state, active, np.int32(generations))
+        if count := int(counts.max()):
+            total = int(counts.sum()) if self.passes(active) > 1 else count
+            self.seconds_per_generation = (time.perf_counter() - start) / total
         return new_state, count
+
+    def passes(self, active: np.ndarray) -> int:
+        """How many times a batch with these active runs takes `seconds_per_generation`."""
+        return 1
 
     def _execute(
         self,
@@ -159,9 +164,9 @@ class Executable:
         state: Sequence[ArrayLike],
         active: np.ndarray,
         generations: np.int32,
-    ) -> tuple[list[Array], int]:
+    ) -> tuple[list[Array], np.ndarray]:
         new_state, counts = self.compile()(inputs, state, active, generations)
-        return jax.block_until_ready(new_state), int(np.asarray(counts).max())
+        return jax.block_until_ready(new_state), np.asarray(counts)
 
     def _chunk(
         self, inputs: list[Array], leaves: list[Array], active: Array, generations: Array

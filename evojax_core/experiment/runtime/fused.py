@@ -84,6 +84,9 @@ class FusedCpuExecutable(Executable):
         state = 2 * self.placement.batch_size * bytes_in(self.kernel.outputs)
         return state + self.kernel.scratch_bytes
 
+    def passes(self, active: np.ndarray) -> int:
+        return int(active.sum())
+
     def replicate(self, leaf: ArrayLike) -> Any:
         return np.asarray(unwrap_key(leaf))
 
@@ -93,9 +96,9 @@ class FusedCpuExecutable(Executable):
         state: Sequence[ArrayLike],
         active: np.ndarray,
         generations: np.int32,
-    ) -> tuple[list[Any], int]:
+    ) -> tuple[list[Any], np.ndarray]:
         *new_state, counts = self.kernel([*inputs, *state, active, generations], len(active))
-        return [leaf[:, 0] for leaf in new_state], int(counts.max())
+        return [leaf[:, 0] for leaf in new_state], counts
 
 
 class FusedGpuExecutable(Executable):
@@ -159,7 +162,7 @@ def with_merged_tables(group: Group) -> Group:
     """The group with all its cells in one table, unless they differ in a loader or large input.
 
     XLA needs a table for each of a sweep's functions, since under `vmap` a switch would compute
-    all of them. The runs of a fused kernel branch independently, so one batch can hold them all.
+    all of them. Thread blocks branch independently, so one launch can hold them all.
     """
     tables = group.shared_inputs
     if len({table.cells[0].problem.batches for table in tables}) > 1:

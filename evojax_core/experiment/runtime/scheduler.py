@@ -168,6 +168,7 @@ class Scheduler:
         # With a time limit, all waiting batches must get several more chunks.
         fair_share = self._clock.left() * self._workers / (len(self._queue) + self._workers) / 4
         generations = min(seconds, fair_share) / executable.seconds_per_generation
+        generations /= executable.passes(batch.active)
         generations = min(generations, table.longest_chunk(batch.stage))
         until_pause = table.pause_at - int(table.generations[batch.rows[batch.active]].max())
         return max(int(min(generations, _MAX_CHUNK_GENERATIONS, until_pause)), 1)

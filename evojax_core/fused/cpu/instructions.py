@@ -97,11 +97,7 @@ def _on_floats(code: Assembler, op: str, *operands: Value) -> Value | None:
         case "negate":
             return code.lanewise(x.dtype, "fneg {0}", x)
         case "maximum" | "minimum":
-            if x.constant is not None:
-                x, y = y, x
-            # This is one instruction, which gives `x` if either is NaN.
-            extreme = code.select(compare(code, "gt" if op == "maximum" else "lt", y, x), y, x)
-            return code.select(compare(code, "ne", y, y), y, extreme)
+            return _extreme(code, "gt" if op == "maximum" else "lt", x, y)
         case "sign":
             unit = code.intrinsic("copysign", one, x)
             return code.select(code.binary("fcmp one", x, zero), unit, x)
@@ -113,6 +109,20 @@ def _on_floats(code: Assembler, op: str, *operands: Value) -> Value | None:
             decay = _apply(code, "exponential", _apply(code, "negate", x))
             return _apply(code, "divide", one, _apply(code, "add", one, decay))
     return _call(code, LIBRARY[op], operands) if op in LIBRARY else None
+
+
+def _extreme(code: Assembler, direction: str, x: Value, y: Value) -> Value:
+    """The maximum or the minimum of floats, which is NaN if either is."""
+    # The test for NaN goes to the operand for which it may fold, or leave the loop.
+    y, x = sorted((y, x), key=lambda value: (value.constant is None, value.depth))
+    # This is one instruction, which gives `x` if either is NaN.
+    extreme = code.select(compare(code, direction, y, x), y, x)
+    if y.constant is not None and not np.isnan(y.constant):
+        return extreme
+    integers = np.dtype(f"i{x.dtype.itemsize}")
+    nan_bits = code.cast("sext", compare(code, "ne", y, y), integers)
+    bits = code.binary("or", code.cast("bitcast", extreme, integers), nan_bits)
+    return code.cast("bitcast", bits, x.dtype)
 
 
 def _tanh(code: Assembler, x: Value) -> Value:
