@@ -30,7 +30,7 @@ def cached_kernel(key: Sequence[str], suffix: str, build: Callable[[Path], objec
 
 def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` gives, kept among the executables unless JAX's cache is switched off."""
-    if not jax.config.jax_enable_compilation_cache:
+    if not jax.config.values["jax_enable_compilation_cache"]:
         return build()
     cache = ExecutableCache()
     # zlib's checksum catches a damaged file, as well as a missing one.

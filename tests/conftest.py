@@ -19,7 +19,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from evojax_core.experiment.runtime import executable
+from evojax_core.experiment.runtime import allocation, executable
 from evojax_core.fused.cpu import machine
 
 # Tracing makes many long-lived objects, which the collector would scan again and again.
@@ -107,6 +107,12 @@ def optimised():
             # For the processes that they start.
             patch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("level=0", "level=1"))
         yield from _compiling_with(xla_backend_optimization_level=1)
+
+
+@pytest.fixture
+def never_fused(monkeypatch):
+    """Makes XLA the default backend, as it is on a GPU."""
+    monkeypatch.setattr(allocation, "is_preferred", lambda group, call: call.backend == "fused")
 
 
 @pytest.fixture

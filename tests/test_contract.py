@@ -445,15 +445,18 @@ def test_a_stored_run_of_this_revision_resumes_as_it_did(algorithm, tmp_path, mo
     stored = REVISION_DATA / type(algorithm).__name__
     expected_path = stored / "expected.json"
 
+    # These find duplicates by equal values, so they need the rounding that wrote the stored runs.
+    backend = "xla" if isinstance(algorithm, evo.NSGA2 | evo.NSGA3 | evo.SMSEMOA) else "auto"
+
     def histories(**settings):
-        result = run(algorithm, generations=9, **settings)
+        result = run(algorithm, generations=9, backend=backend, **settings)
         records = result.history.best, result.history.mean, result.history.evaluations
         return [record[:2, :9].tolist() for record in records]
 
     if not stored.exists():
         expected = histories()
         _interrupt_after(4, monkeypatch)
-        run(algorithm, generations=9, runs=1, checkpoint=stored)
+        run(algorithm, generations=9, runs=1, backend=backend, checkpoint=stored)
         (stored / "evojax-core.lock").unlink(missing_ok=True)
         expected_path.write_text(json.dumps(expected))
         pytest.fail(f"Wrote {stored}. Commit it.")

@@ -26,8 +26,16 @@ _ELEMENTWISE_CALLS = {"cu_lgamma_ffi": "lgamma"}
 
 
 def stablehlo(function: Callable[..., object], *arguments: object) -> ir.Module:
-    """The function as JAX lowers it for a GPU, which need not be present."""
-    return lower_with_constants(jax.jit(function, keep_unused=True).trace(*arguments), "cuda")
+    """The function as JAX lowers it for a GPU, which need not be present.
+
+    That form serves a CPU too, since it has none of the workarounds for XLA there.
+    """
+    traced = jax.jit(function, keep_unused=True).trace(*arguments)
+    try:
+        return lower_with_constants(traced, "cuda")
+    except (ValueError, NotImplementedError) as error:
+        # That is so for a host callback, and for a primitive that only has a CPU implementation.
+        raise UnsupportedError(f"what JAX does not lower for it ({error})") from error
 
 
 def read(module: ir.Module) -> Region:
@@ -39,7 +47,7 @@ def read(module: ir.Module) -> Region:
 
 def without_erf_inv(module: ir.Module) -> ir.Module:
     """The C library has no such function. JAX 0.10 leaves it to XLA, whose pass this runs."""
-    if "chlo.erf_inv" in module.operation.get_asm(large_elements_limit=0):
+    if "chlo.erf_inv" in str(module.operation.get_asm(large_elements_limit=0)):
         register_stablehlo_passes()
         with module.context:
             pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"

@@ -132,23 +132,16 @@ def test_own_problems_and_the_other_exit_codes(sweep, tmp_path):
 def test_the_installed_command_compiles_once_across_invocations(tmp_path):
     (tmp_path / "study.toml").write_text(CLEAN.replace('"2-3"', "2"))
     command = [Path(sys.executable).with_name("evojax-core"), "sweep", "study.toml", "--out"]
-    environment = os.environ | {
-        "EVOJAX_CORE_CACHE": str(tmp_path / "cache"),
-        "JAX_LOG_COMPILES": "1",
-    }
-    first, second = (
-        subprocess.run(
-            [*command, out],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        for out in ("first", "second")
-    )
-    assert "cache hit for 'jit_chunk'" not in first.stderr
-    assert "cache hit for 'jit_chunk'" in second.stderr
+    environment = os.environ | {"EVOJAX_CORE_CACHE": str(tmp_path / "cache")}
+
+    def cached_after(out):
+        """An entry that is compiled again is replaced, and so has another inode."""
+        subprocess.run([*command, out], cwd=tmp_path, env=environment, check=True)
+        return {path: path.stat().st_ino for path in (tmp_path / "cache/executables").iterdir()}
+
+    first = cached_after("first")
+    assert first
+    assert cached_after("second") == first
     assert (tmp_path / "first/runs.csv").read_text() == (tmp_path / "second/runs.csv").read_text()
 
 

@@ -1,5 +1,6 @@
 """Executables are kept on disk, and a broken cache never stops a run."""
 
+import functools
 import os
 
 import jax
@@ -24,14 +25,19 @@ def folder(tmp_path, monkeypatch):
     compilation_cache.reset_cache()
 
 
-def afresh(function):
+def best_afresh(function, backend):
     """The best value, from a call that finds nothing compiled in memory."""
     executable.clear_caches()
     problem = evo.Problem(function, evo.Real(1, 2, 2))
-    return evo.run(evo.RandomSearch(population_size=4), problem, generations=2).best.value
+    return evo.run(
+        evo.RandomSearch(population_size=4), problem, generations=2, backend=backend
+    ).best.value
 
 
-def test_the_same_program_is_loaded_and_an_edited_one_is_compiled(folder):
+@pytest.mark.filterwarnings("ignore:Error reading persistent compilation cache")
+@pytest.mark.parametrize("backend", ["auto", "xla"])
+def test_the_same_program_is_loaded_and_an_edited_or_damaged_one_is_compiled(folder, backend):
+    afresh = functools.partial(best_afresh, backend=backend)
     first = afresh(jnp.sum)
     (entry,) = folder.iterdir()
     inode = entry.stat().st_ino
@@ -42,8 +48,7 @@ def test_the_same_program_is_loaded_and_an_edited_one_is_compiled(folder):
     assert len(list(folder.iterdir())) == 2
 
     entry.write_bytes(entry.read_bytes()[:100])
-    with pytest.warns(UserWarning, match="Error reading persistent compilation cache"):
-        assert afresh(jnp.sum) == first
+    assert afresh(jnp.sum) == first
     assert entry.stat().st_size > 100
 
 

@@ -56,6 +56,8 @@ def test_a_finished_call_repeats_nothing_and_loads_the_same(tmp_path, chunks):
     assert document["call"]["versions"]["jax"] == jax.__version__
 
 
+# With XLA a batch's runs advance together, so its count of generations holds for each.
+@pytest.mark.usefixtures("never_fused")
 def test_more_budget_runs_and_cells_cost_only_what_is_new(tmp_path, chunks):
     algorithms = evo.grid(
         evo.GA, population_size=20, mutation=evo.grid(mutation.BitFlip, rate=[0.01, 0.05, 0.1])

@@ -150,6 +150,15 @@ def test_an_unsupported_operation_is_named_and_auto_uses_xla(monkeypatch):
     assert evo.run(evo.RandomSearch(), problem, generations=2).backend == "xla"
 
 
+def test_a_function_with_a_host_callback_runs_by_default():
+    def function(x):
+        return jax.pure_callback(np.sum, jax.typeof(x[0]), x, vmap_method="sequential")
+
+    result = evo.run(evo.RandomSearch(), evo.Problem(function, evo.Real(1, 2, 2)), generations=2)
+    assert result.backend == "xla"
+    assert result.best.value == result.best.solution.sum()
+
+
 def test_auto_fuses_small_runs_on_a_cpu_if_it_can(monkeypatch):
     def backend(problem):
         with jax.default_device(jax.devices("cpu")[0]):

@@ -11,6 +11,7 @@ from jax import lax
 
 from evojax_core import _cache, fused
 from evojax_core.fused import indexing
+from evojax_core.fused.cpu import machine
 from evojax_core.fused.gpu import cuda
 
 
@@ -33,6 +34,27 @@ def test_random_programs_agree_exactly(check, program, threads, shared_bytes):
     function, arguments = program
     kernel = check(function, *arguments, threads=threads, max_shared_bytes=shared_bytes)
     assert kernel.shared_bytes <= shared_bytes
+
+
+@pytest.mark.parametrize("length", [1, 3, 7, 16, 25, 33, 70])
+def test_no_lane_of_a_cpu_vector_is_lost_or_counted_twice(check, length):
+    def function(x, rows):
+        product = x.T @ x
+        reductions = x.sum(0), x.sum(1), x.max(), x.argmin(1), x.cumsum(0), product // (x[0] + 1)
+        moved = x.at[rows].add(x[:3]), x[rows, ::-1], x.ravel()[::2], jnp.stack([x, -x], -1)
+        return reductions, moved, lax.fori_loop(0, 3, lambda _, y: y * 2 + y[0], x)
+
+    x = np.random.default_rng(length).integers(9, size=(2, 5, length), dtype=np.int32)
+    check(function, x, np.int32([[0, 4, 0], [2, 2, 1]]), gpu=False)
+
+
+def test_tanh_is_within_five_ulps_on_a_cpu():
+    if not machine.is_supported():
+        pytest.skip("needs the CPU's kernels")
+    x = np.float32([*np.linspace(-12, 12, 20_001), 1e-20, 1e30, -np.inf])
+    [[ours]] = fused.generate_for_cpu(fused.stablehlo(jnp.tanh, x), [True])([x], 1)
+    np.testing.assert_array_max_ulp(ours, np.float32(np.tanh(np.float64(x))), 5)
+    assert np.abs(ours).max() == 1
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])

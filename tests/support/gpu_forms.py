@@ -1,5 +1,6 @@
 """Runs the forms of code that are meant for a GPU on a CPU, and prints what came of them."""
 
+import functools
 import json
 from unittest import mock
 
@@ -29,13 +30,14 @@ def outcomes():
     def distance(x):
         return abs(x - 3).round().sum()
 
+    run = functools.partial(evo.run, backend="xla")
     whole, real = (evo.Problem(distance, kind(-9, 9, 5)) for kind in (evo.Integer, evo.Real))
     ga = evo.GA(population_size=12, selection=evo.selection.Truncation())
     results = {
-        "GA": evo.run(ga, whole, generations=25, target=1, runs=6, initial=[[0] * 5]),
-        "DE": evo.run(evo.Restarts(evo.DE(), patience=2), whole, generations=25, runs=6),
-        "CMAES": evo.run(evo.CMAES(population_size=8), real, generations=4, runs=6),
-        "OpenES": evo.run(evo.OpenES(population_size=40), real, generations=4, runs=6),
+        "GA": run(ga, whole, generations=25, target=1, runs=6, initial=[[0] * 5]),
+        "DE": run(evo.Restarts(evo.DE(), patience=2), whole, generations=25, runs=6),
+        "CMAES": run(evo.CMAES(population_size=8), real, generations=4, runs=6),
+        "OpenES": run(evo.OpenES(population_size=40), real, generations=4, runs=6),
     }
     assert len(set(results["GA"].generations % 2)) == 2
     found = {

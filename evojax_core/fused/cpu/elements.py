@@ -181,7 +181,7 @@ class ElementWriter(Assembler):
 
         pointer = Value(f"%{buffer.name}", _POINTER)
         stride = 0
-        irregular = {}
+        irregular: dict[Term, int] = {}
         uniform = []
         for term, k in index.terms.items():
             if isinstance(term, indexing.Variable):
@@ -217,7 +217,7 @@ class ElementWriter(Assembler):
 
     def _scaled(self, value: Value, factor: int) -> Value:
         if value.constant is not None:
-            return literal(value.constant * factor, value.dtype)
+            return literal(value.constant.item() * factor, value.dtype)
         return value if factor == 1 else self.binary("mul", value, literal(factor, value.dtype))
 
     def _term(self, term: Term) -> Value:
