@@ -11,6 +11,9 @@ import pytest
 
 import evojax_core as evo
 
+# With XLA the state stays on the device between callbacks, which is the harder case.
+pytestmark = pytest.mark.usefixtures("never_fused")
+
 SPHERE = evo.problems.sphere(3)
 DE = evo.DE(population_size=8)
 CEM = evo.CEM(population_size=8)

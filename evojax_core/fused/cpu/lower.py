@@ -220,7 +220,9 @@ def _tilings(shape: Shape) -> Iterator[Tiling]:
 
 
 def _width(length: int, itemsize: int, registers: int) -> int:
-    return min(1 << (length - 1).bit_length(), registers * REGISTER_BYTES // itemsize)
+    width = min(1 << (length - 1).bit_length(), registers * REGISTER_BYTES // itemsize)
+    # Half the width may spare a short loop its remainder.
+    return width // 2 if 2 * length == 3 * width else width
 
 
 def _rows(count: int, width: int, reduction: Node) -> int:

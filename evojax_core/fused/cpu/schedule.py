@@ -1,5 +1,6 @@
 """What is stored and what is recomputed on a CPU. Costs are in instructions for one element."""
 
+import math
 from collections.abc import Hashable
 
 from evojax_core.fused import access
@@ -9,7 +10,7 @@ from evojax_core.fused.simplify import all_nodes
 
 # A last axis or a reduction of up to this length is unrolled.
 MAX_UNROLLED = 4
-# Booleans that are unpacked from words come in rows of this length, which vectorise well.
+# Booleans that are packed into words, or unpacked, come in rows of this length, which vectorise well.
 WORD_BITS = 32
 
 
@@ -45,8 +46,10 @@ def _read_from_memory(node: Node) -> list[Node]:
     """The operands that would lose their vector instructions if computed within the node's loop."""
     if node.op == "reshape" and node.size > 1:
         before, after = (squeezed(x.shape)[-1] for x in (node.args[0], node))
-        is_unpacked = node.dtype == BOOL and before == WORD_BITS and after % WORD_BITS == 0
-        return [node.args[0]] * (before != after and not is_unpacked)
+        is_by_word = node.dtype == BOOL and math.gcd(before, after) == WORD_BITS == min(
+            before, after
+        )
+        return [node.args[0]] * (before != after and not is_by_word)
     if node.op == "gather" and 4 * node.size > node.args[0].size:
         return [node.args[0]]
     if node.op == "view" and squeezed(node.shape):
