@@ -75,6 +75,24 @@ def measure(jobs: list[Job], timeout: float, together: int) -> Iterator[list[Any
                 worker.stop()
 
 
+def print_speeds(rows, quality):
+    """A table from each row's title and its sides' outcomes, of which the first is ours."""
+    print(f"| Work | Side | Evaluations a second | Ours is | {quality} |\n|---|---|---|---|---|")
+    for title, outcomes in rows:
+        for outcome in outcomes:
+            cells = [str(outcome), "", "", ""]
+            if isinstance(outcome, Measurement) and isinstance(outcomes[0], Measurement):
+                speed = outcome.evaluations_per_second
+                ratio = outcomes[0].evaluations_per_second / speed
+                cells = [
+                    outcome.side,
+                    f"{speed:,.0f}",
+                    f"{ratio:.1f}x",
+                    f"{outcome.quality[1]:.4g}",
+                ]
+            print("|", " | ".join([title, *cells]), "|", flush=True)
+
+
 class _Worker:
     def __init__(self, side: Side, sizes: dict[str, Any], timeout: float) -> None:
         self._side, self._timeout = side, timeout

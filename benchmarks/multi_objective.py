@@ -12,7 +12,7 @@ import moocore
 import numpy as np
 
 import evojax_core as evo
-from benchmarks.harness import Job, Measurement, Side, measure
+from benchmarks.harness import Job, Side, measure, print_speeds
 from benchmarks.sides import multi_objective as sides
 
 PEERS = {"MOEAD": ["pymoo", "pagmo"], "SMSEMOA": ["pymoo"], "RVEA": ["pymoo"]}
@@ -47,24 +47,6 @@ def speed_jobs(methods, names, runs, generations, repeats):
             sizes = {"method": method, "name": name, "runs": runs, "generations": generations}
             job = Job(team, sizes | {"reference": sides.problem(name).front}, repeats)
             yield f"{method} on {name.upper()}", *measure([job], timeout=600, together=1)
-
-
-def print_speeds(rows, quality):
-    """A table from each row's title and its sides' outcomes, of which the first is ours."""
-    print(f"| Work | Side | Evaluations a second | Ours is | {quality} |\n|---|---|---|---|---|")
-    for title, outcomes in rows:
-        for outcome in outcomes:
-            cells = [str(outcome), "", "", ""]
-            if isinstance(outcome, Measurement) and isinstance(outcomes[0], Measurement):
-                speed = outcome.evaluations_per_second
-                ratio = outcomes[0].evaluations_per_second / speed
-                cells = [
-                    outcome.side,
-                    f"{speed:,.0f}",
-                    f"{ratio:.1f}x",
-                    f"{outcome.quality[1]:.4g}",
-                ]
-            print("|", " | ".join([title, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

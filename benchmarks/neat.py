@@ -9,9 +9,8 @@ import argparse
 import numpy as np
 
 import evojax_core as evo
-from benchmarks.harness import Job, Side, measure
+from benchmarks.harness import Job, Side, measure, print_speeds
 from benchmarks.sides import neat as sides
-from benchmarks.strategies import print_outcomes
 
 GENERATIONS = {"xor": 100, "pole": 20}
 
@@ -35,7 +34,7 @@ def print_speed(task, runs, generations):
     sizes = {"task": task, "runs": runs, "generations": generations}
     (outcomes,) = measure([Job(team, sizes, repeats=3)], timeout=600, together=1)
     print(task)
-    print_outcomes(outcomes)
+    print_speeds([(task, outcomes)], "Best value")
 
 
 if __name__ == "__main__":

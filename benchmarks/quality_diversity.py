@@ -5,8 +5,7 @@
 
 import argparse
 
-from benchmarks.harness import Job, Side, measure
-from benchmarks.multi_objective import print_speeds
+from benchmarks.harness import Job, Side, measure, print_speeds
 from benchmarks.sides.quality_diversity import TASKS
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 import evojax_core as evo
-from benchmarks.harness import Job, Measurement, Side, measure
+from benchmarks.harness import Job, Side, measure, print_speeds
 from benchmarks.sides import strategies as sides
 
 BUDGET = 1_000_000
@@ -68,25 +68,13 @@ def print_evaluations(methods, runs):
             print("|", " | ".join([method, library, title, *medians, f"{p:.2g}"]), "|", flush=True)
 
 
-def print_speeds(methods, runs, generations, repeats):
+def speed_rows(methods, runs, generations, repeats):
     for method, peers, size in TIMED:
         if method in methods:
             team = [Side(name, f"strategies:{name}") for name in ("ours", *peers)]
             sizes = {"method": method, "size": size, "runs": runs, "generations": generations}
             (outcomes,) = measure([Job(team, sizes, repeats)], timeout=600, together=1)
-            print(f"{method}, Rosenbrock in {size} variables")
-            print_outcomes(outcomes)
-
-
-def print_outcomes(outcomes):
-    """Each side's speed and median result. The first side is ours."""
-    for outcome in outcomes:
-        if not isinstance(outcome, Measurement) or not isinstance(outcomes[0], Measurement):
-            print(f"  {outcome}")
-            continue
-        speed = outcome.evaluations_per_second
-        ratio = outcomes[0].evaluations_per_second / speed
-        print(f"  {outcome.side:12} {speed:12,.0f}/s {ratio:7.1f}x  best {outcome.quality[1]:.4g}")
+            yield f"{method}, Rosenbrock in {size} variables", outcomes
 
 
 if __name__ == "__main__":
@@ -100,4 +88,5 @@ if __name__ == "__main__":
     if given.measure == "evaluations":
         print_evaluations(given.methods, given.runs or 31)
     else:
-        print_speeds(given.methods, given.runs or 128, given.generations, given.repeats)
+        rows = speed_rows(given.methods, given.runs or 128, given.generations, given.repeats)
+        print_speeds(rows, "Best value")

@@ -11,7 +11,9 @@ from evojax_core.experiment.runtime import allocation
 from evojax_core.experiment.runtime import fused as runtime
 from evojax_core.experiment.runtime.fused import FusedGpuExecutable
 from evojax_core.fused import UnsupportedError
+from evojax_core.fused import sorting as fused_sorting
 from evojax_core.fused.cpu import machine
+from evojax_core.kernels import sorting
 
 ON_GPU = jax.default_backend() == "gpu"
 BACKENDS = ("fused", "xla")
@@ -159,6 +161,25 @@ def test_a_function_with_a_host_callback_runs_by_default():
     assert result.best.value == result.best.solution.sum()
 
 
+@pytest.mark.skipif(not machine.is_supported() or ON_GPU, reason="needs the CPU's kernels")
+def test_a_population_that_outgrows_the_kernel_goes_on_with_xla(monkeypatch):
+    monkeypatch.setattr(sorting, "_MAX_FUSED_PAIRWISE_SIZE", 7)
+    monkeypatch.setattr(fused_sorting, "_MAX_SERIAL_LENGTH", 7)
+    algorithm = evo.Restarts(evo.CEM(population_size=7), patience=2, growth="ipop")
+    flat = evo.Problem(lambda x: 0 * x[0], evo.Real(-1, 1, 3))
+    result = evo.run(algorithm, flat, generations=6)
+    assert result.backend == "fused"
+    assert result.generations == 6
+    assert result.evaluations > 6 * 7
+
+
+def test_what_a_kernel_cannot_take_is_found_out_once(monkeypatch):
+    problem = evo.Problem(lambda x: jnp.convolve(x, x).sum(), evo.Real(-1, 1, 4))
+    evo.run(evo.RandomSearch(), problem, generations=2)
+    monkeypatch.setattr(runtime, "_one_run", None)
+    assert evo.run(evo.RandomSearch(), problem, generations=2).backend == "xla"
+
+
 def test_auto_fuses_small_runs_on_a_cpu_if_it_can(monkeypatch):
     def backend(problem):
         with jax.default_device(jax.devices("cpu")[0]):
@@ -173,13 +194,13 @@ def test_auto_fuses_small_runs_on_a_cpu_if_it_can(monkeypatch):
 
 
 @pytest.mark.skipif(not machine.is_supported(), reason="needs the CPU's kernels")
-def test_on_a_cpu_a_run_has_the_same_bits_among_any_number_and_compiles_once():
+def test_on_a_cpu_a_run_has_the_same_bits_among_any_number_and_compiles_once(compilations):
     with jax.default_device(jax.devices("cpu")[0]):
         few = evo.run(evo.CMAES(population_size=8), rosenbrock(5), generations=80, runs=2)
-        kernels = runtime.cpu_kernel.cache_info().misses
+        compilations.clear()
         many = evo.run(evo.CMAES(population_size=8), rosenbrock(5), generations=80, runs=37)
     np.testing.assert_array_equal(few.population.solutions, many.population.solutions[:2])
-    assert runtime.cpu_kernel.cache_info().misses == kernels
+    assert "jit(chunk)" not in compilations
 
 
 def test_a_wrong_backend_and_a_host_function_are_refused():

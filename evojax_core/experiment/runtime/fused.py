@@ -49,9 +49,12 @@ def _one_run(
 
 @cached_until_cleared
 @gc_disabled()
-def cpu_kernel(structure: Structure, batched: tuple[bool, ...]) -> fused.CpuKernel:
-    """One kernel serves any number of runs."""
-    return fused.generate_for_cpu(*_one_run(structure, batched, FUSED_CPU))
+def cpu_kernel(structure: Structure, batched: tuple[bool, ...]) -> fused.CpuKernel | str:
+    """The kernel for any number of runs, or else what it cannot take, so that is found out once."""
+    try:
+        return fused.generate_for_cpu(*_one_run(structure, batched, FUSED_CPU))
+    except fused.UnsupportedError as error:
+        return error.args[0]
 
 
 class FusedCpuExecutable(Executable):
@@ -65,7 +68,10 @@ class FusedCpuExecutable(Executable):
 
     @functools.cached_property
     def kernel(self) -> fused.CpuKernel:
-        return cpu_kernel(self._structure, self._batched)
+        kernel = cpu_kernel(self._structure, self._batched)
+        if isinstance(kernel, str):
+            raise fused.UnsupportedError(kernel)
+        return kernel
 
     @property
     def is_compiled(self) -> bool:
@@ -87,9 +93,6 @@ class FusedCpuExecutable(Executable):
     def passes(self, active: np.ndarray) -> int:
         return int(active.sum())
 
-    def replicate(self, leaf: ArrayLike) -> Any:
-        return np.asarray(unwrap_key(leaf))
-
     def _execute(
         self,
         inputs: Sequence[ArrayLike],
@@ -97,7 +100,8 @@ class FusedCpuExecutable(Executable):
         active: np.ndarray,
         generations: np.int32,
     ) -> tuple[list[Any], np.ndarray]:
-        *new_state, counts = self.kernel([*inputs, *state, active, generations], len(active))
+        arguments = [*map(unwrap_key, inputs), *state, active, generations]
+        *new_state, counts = self.kernel(arguments, len(active))
         return [leaf[:, 0] for leaf in new_state], counts
 
 
@@ -133,8 +137,7 @@ class FusedGpuExecutable(Executable):
     def _chunk(
         self, inputs: list[Array], leaves: list[Array], active: Array, generations: Array
     ) -> tuple[list[Array], Array]:
-        arguments = [jax.random.key_data(x) if is_key(x) else x for x in inputs]
-        arguments += [*leaves, active, generations]
+        arguments = [*map(unwrap_key, inputs), *leaves, active, generations]
         *state, counts = fused.launch(self.kernel, arguments, len(active), self.placement.platform)
         return [leaf[:, 0] for leaf in state], counts[:, 0]
 

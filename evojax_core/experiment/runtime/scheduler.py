@@ -79,8 +79,8 @@ class Scheduler:
         """
         futures: Futures = set()
         try:
-            executables = dict.fromkeys(table.executable(stage) for table, stage in self._queue)
             with self._clock.paused():
+                executables = dict.fromkeys(table.executable(stage) for table, stage in self._queue)
                 # Each compiles while the next is traced.
                 for executable in (e for e in executables if not e.is_compiled):
                     self._interrupts.allowed(executable.lower)
@@ -148,11 +148,11 @@ class Scheduler:
         return table.executable(batch.stage)(*table.arguments(batch), generations)[0]
 
     def _chunk_length(self, table: RunTable, batch: RunBatch) -> int:
+        if not table.is_compiled(batch.stage):
+            with self._clock.paused():
+                table.executable(batch.stage).compile()
         executable = table.executable(batch.stage)
         placement = executable.placement
-        if not executable.is_compiled:
-            with self._clock.paused():
-                executable.compile()
         if executable.device_bytes > (available := memory_of(placement.local_devices[0])):
             name = table.cell_of(batch.rows[0]).metadata.algorithm
             raise too_large(name, executable.device_bytes, available)

@@ -21,6 +21,7 @@ from evojax_core.experiment.plan.seeds import run_keys
 from evojax_core.experiment.plan.structure import layout_of
 from evojax_core.experiment.runtime.executable import Executable, executable_of
 from evojax_core.experiment.runtime.unbounded import ArchiveColumn
+from evojax_core.fused import UnsupportedError
 from evojax_core.kernels.records import record
 
 Leaves = Sequence[np.ndarray | Array]
@@ -212,12 +213,21 @@ class RunTable:
         self.partial_stats[row] = stats
         self.unsaved[row] = True
 
+    def is_compiled(self, stage: int) -> bool:
+        return stage in self._executables and self._executables[stage].is_compiled
+
     def executable(self, stage: int) -> Executable:
         if stage not in self._executables:
             structure = self.group.structure.at_stage(stage)
-            self._executables[stage] = executable_of(
-                self._executable_type, structure, self.group.batched, self._placement_at(stage)
-            )
+            key = structure, self.group.batched, self._placement_at(stage)
+            executable = executable_of(self._executable_type, *key)
+            if executable.backend == "fused":
+                try:
+                    executable.lower()
+                except UnsupportedError:
+                    # Restarts have grown the population past what a fused kernel takes.
+                    executable = executable_of(Executable, *key)
+            self._executables[stage] = executable
         return self._executables[stage]
 
     def enqueue(self, rows: np.ndarray) -> list[int]:

@@ -17,9 +17,11 @@ from evojax_core.fused.schedule import Group
 
 # A vector of several registers gives the processor independent instructions to overlap.
 _MAX_REGISTERS = 4
+# Enough registers of partial sums to hide the latency of a multiply-add.
 _ACCUMULATORS = 8
-_LONG_BODY = 200
+_LONG_BODY_LINES = 200
 _MAX_WIDE_GATHERS = 2
+_IDENTITIES = {"add": 0, "multiply": 1, "xor": 0}
 
 # Writes a group's instructions for a tiling.
 Write = Callable[[ElementWriter, Tiling], None]
@@ -65,13 +67,15 @@ class CpuLowering(Lowering):
 
     def _arrays(self, targets: dict[Node, Buffer]) -> list[Step]:
         def write(writer: ElementWriter, tiling: Tiling) -> None:
+            written: set[Index] = set()
             for own in writer.loops(tiling):
+                written.update(own)
                 values = [[writer.value(array, index) for index in own] for array in targets]
                 for buffer, elements in zip(targets.values(), values, strict=True):
                     writer.store(buffer, own, elements)
             if not tiling.overlaps:
                 loads = writer.loads.items()
-                writer.code.overwritable = {buffer for buffer, at in loads if at <= set(own)}
+                writer.code.overwritable = {buffer for buffer, at in loads if at <= written}
 
         return [self._cheapest(write, next(iter(targets)).shape, may_overlap=True).code]
 
@@ -116,9 +120,7 @@ class CpuLowering(Lowering):
                     writer.store(target, own, [total])
 
         writers = [self._cheapest(by_result, node.shape)]
-        # `argmax` tests for NaN, and finds the first one only if it meets the elements in order.
-        comparisons = [inner.args for inner in node.regions[0].nodes if inner.op == "compare"]
-        if all(first is not second for first, second in comparisons):
+        if _lanes_may_share(node):
             writers.append(self._cheapest(shared, reduced))
         return [min(writers, key=lambda writer: writer.cost).code]
 
@@ -195,7 +197,7 @@ class CpuLowering(Lowering):
         registers = _MAX_REGISTERS if writer.irregular <= _MAX_WIDE_GATHERS else 1
         width = _width(tiling.length, writer.itemsize, registers)
         # A second copy of a long body is slow to compile, and one overlap costs little.
-        overlaps = may_overlap and not tiling.outer and len(writer.lines) > _LONG_BODY
+        overlaps = may_overlap and not tiling.outer and len(writer.lines) > _LONG_BODY_LINES
         better = tiling._replace(width=width, overlaps=overlaps and _has_remainder(tiling, width))
         if better != first:
             writer = ElementWriter(self.storage)
@@ -225,6 +227,18 @@ def _width(length: int, itemsize: int, registers: int) -> int:
     return width // 2 if 2 * length == 3 * width else width
 
 
+def _lanes_may_share(reduction: Node) -> bool:
+    """Each lane starts from the initial value, and the lanes meet the elements out of order."""
+    operations = [node for node in reduction.regions[0].nodes if node.op != "constant"]
+    # `argmax` tests for NaN, and finds the first one only in order.
+    if any(node.op == "compare" and node.args[0] is node.args[1] for node in operations):
+        return False
+    initial = reduction.args[-1]
+    if len(operations) > 1 or not operations or operations[0].op not in _IDENTITIES:
+        return True
+    return initial.op == "constant" and initial.attrs["value"][0] == _IDENTITIES[operations[0].op]
+
+
 def _rows(count: int, width: int, reduction: Node) -> int:
     """How many rows of results to accumulate at once, as a matrix product needs."""
     row_bytes = width * sum(result.dtype.itemsize for result in reduction.results)
@@ -240,7 +254,8 @@ def _accumulate(
     def elements(index: Index, step: Index) -> list[Value]:
         return [writer.splat(writer.value(*x), width) for x in access.reduced(node, index, step)]
 
-    if not tiling.outer and tiling.length == tiling.width and tiling.unrolled == 1:
+    is_sum = [inner.op for inner in node.regions[0].nodes] == ["add"]
+    if is_sum and tiling.length == width > 1 and not tiling.outer and tiling.unrolled == 1:
         [[step]] = writer.loops(tiling)
         return [elements(index, step) for index in indices]
     initial = [writer.splat(writer.value(x, ZERO), width) for x in node.args[len(node.results) :]]

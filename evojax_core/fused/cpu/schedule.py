@@ -10,7 +10,7 @@ from evojax_core.fused.simplify import all_nodes
 
 # A last axis or a reduction of up to this length is unrolled.
 MAX_UNROLLED = 4
-# Booleans that are packed into words, or unpacked, come in rows of this length, which vectorise well.
+# Packed booleans come in rows of this length, which vectorise well.
 WORD_BITS = 32
 
 
