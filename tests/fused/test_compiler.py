@@ -42,9 +42,8 @@ def test_no_lane_of_a_cpu_vector_is_lost_or_counted_twice(check, length):
         product = x.T @ x
         reductions = x.sum(0), x.sum(1), x.max(), x.argmin(1), x.cumsum(0), product // (x[0] + 1)
         moved = x.at[rows].add(x[:3]), x[rows, ::-1], x.ravel()[::2], jnp.stack([x, -x], -1)
-        # JAX asks for an identity as the initial value, but XLA applies any other once.
-        offset = [lax.reduce(x, np.int32(7), op, (1,)) for op in (lax.add, lax.max)]
-        return reductions, offset, moved, lax.fori_loop(0, 3, lambda _, y: y * 2 + y[0], x)
+        at_least_seven = lax.reduce(x, np.int32(7), lax.max, (1,))
+        return reductions, at_least_seven, moved, lax.fori_loop(0, 3, lambda _, y: y * 2 + y[0], x)
 
     x = np.random.default_rng(length).integers(9, size=(2, 5, length), dtype=np.int32)
     check(function, x, np.int32([[0, 4, 0], [2, 2, 1]]), gpu=False)

@@ -142,7 +142,7 @@ class CpuLowering(Lowering):
             for [step] in writer.loops(Tiling((length - 1,))):
                 at = place(index, step + 1)
                 pair = writer.get(variable), writer.value(operand, at)
-                [total] = writer.apply(node.regions[0], pair)
+                total = writer.apply(node.regions[0], pair)[0]
                 writer.set(variable, total)
                 writer.store(target, [at], [total])
 
