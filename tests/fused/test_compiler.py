@@ -42,11 +42,22 @@ def test_no_lane_of_a_cpu_vector_is_lost_or_counted_twice(check, length):
         product = x.T @ x
         reductions = x.sum(0), x.sum(1), x.max(), x.argmin(1), x.cumsum(0), product // (x[0] + 1)
         moved = x.at[rows].add(x[:3]), x[rows, ::-1], x.ravel()[::2], jnp.stack([x, -x], -1)
-        at_least_seven = lax.reduce(x, np.int32(7), lax.max, (1,))
-        return reductions, at_least_seven, moved, lax.fori_loop(0, 3, lambda _, y: y * 2 + y[0], x)
+        return reductions, moved, lax.fori_loop(0, 3, lambda _, y: y * 2 + y[0], x)
 
     x = np.random.default_rng(length).integers(9, size=(2, 5, length), dtype=np.int32)
     check(function, x, np.int32([[0, 4, 0], [2, 2, 1]]), gpu=False)
+
+
+def test_an_initial_value_that_is_no_identity_counts_once_on_a_cpu():
+    if not machine.is_supported():
+        pytest.skip("needs the CPU's kernels")
+
+    def function(x):
+        return [lax.reduce(x, np.int32(70), op, (0,)) for op in (lax.add, lax.max)]
+
+    x = np.arange(16, dtype=np.int32)
+    total, largest = fused.generate_for_cpu(fused.stablehlo(function, x), [True])([x], 1)
+    assert (total, largest) == (190, 70)
 
 
 def test_tanh_is_within_five_ulps_on_a_cpu():
