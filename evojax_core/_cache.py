@@ -28,16 +28,17 @@ def cached_kernel(key: Sequence[str], suffix: str, build: Callable[[Path], objec
     return folder / name
 
 
-def cached_bytes(key: str, build: Callable[[], bytes]) -> bytes:
+def cached_bytes(key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
     """What `build` gives, kept among the executables unless JAX's cache is switched off."""
     if not jax.config.values["jax_enable_compilation_cache"]:
         return build()
     cache = ExecutableCache()
+    name = hashlib.sha256(repr(key).encode()).hexdigest()
     # zlib's checksum catches a damaged file, as well as a missing one.
     with contextlib.suppress(zlib.error):
-        return zlib.decompress(cache.get(key) or b"")
+        return zlib.decompress(cache.get(name) or b"")
     built = build()
-    cache.put(key, zlib.compress(built))
+    cache.put(name, zlib.compress(built))
     return built
 
 

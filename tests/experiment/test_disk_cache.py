@@ -39,17 +39,18 @@ def best_afresh(function, backend):
 def test_the_same_program_is_loaded_and_an_edited_or_damaged_one_is_compiled(folder, backend):
     afresh = functools.partial(best_afresh, backend=backend)
     first = afresh(jnp.sum)
-    (entry,) = folder.iterdir()
-    inode = entry.stat().st_ino
+    inodes = {path: path.stat().st_ino for path in folder.iterdir()}
+    assert inodes
     assert afresh(jnp.sum) == first
-    assert [path.stat().st_ino for path in folder.iterdir()] == [inode]
+    assert {path: path.stat().st_ino for path in folder.iterdir()} == inodes
 
     assert afresh(jnp.max) <= 2 < first
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.iterdir())) == 2 * len(inodes)
 
-    entry.write_bytes(entry.read_bytes()[:100])
+    for entry in inodes:
+        entry.write_bytes(entry.read_bytes()[:100])
     assert afresh(jnp.sum) == first
-    assert entry.stat().st_size > 100
+    assert all(entry.stat().st_size > 100 for entry in inodes)
 
 
 def test_the_users_own_programs_are_not_stored(folder):

@@ -2,13 +2,17 @@
 
 import dataclasses
 import functools
+import json
+import platform
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from jax import ShapeDtypeStruct
 from jax.extend.mlir import ir
 from jax.typing import ArrayLike
 
+from evojax_core._cache import cached_bytes
 from evojax_core.fused.allocate import allocate
 from evojax_core.fused.cpu import machine
 from evojax_core.fused.cpu.emit import emit
@@ -71,9 +75,22 @@ def generate_for_cpu(module: ir.Module, batched: Sequence[bool]) -> CpuKernel:
         tuple(ShapeDtypeStruct(node.shape, node.dtype) for node in nodes)
         for nodes in (main.parameters, main.results)
     )
-    simplify(main, parallel=False)
-    optimize(main)
-    program = CpuLowering(CpuScheduler().schedule(main)).program()
-    allocation = allocate(program, 0, _CACHE_LINE)
-    text = emit(program, allocation, batched)
-    return CpuKernel(text, inputs, tuple(batched), outputs, allocation.nbytes["scratch"])
+
+    def build() -> bytes:
+        simplify(main, parallel=False)
+        optimize(main)
+        program = CpuLowering(CpuScheduler().schedule(main)).program()
+        allocation = allocate(program, 0, _CACHE_LINE)
+        return json.dumps(
+            [emit(program, allocation, batched), allocation.nbytes["scratch"]]
+        ).encode()
+
+    key = module.operation.get_asm(), tuple(batched), _compiler_sources(), platform.libc_ver()
+    text, scratch_bytes = json.loads(cached_bytes(key, build))
+    return CpuKernel(text, inputs, tuple(batched), outputs, scratch_bytes)
+
+
+@functools.cache
+def _compiler_sources() -> list[bytes]:
+    """They are part of the key on disk, so that a changed compiler never meets its old output."""
+    return [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import importlib
 import platform
 import uuid
@@ -34,8 +33,8 @@ class Function:
     def __init__(self, module: str) -> None:
         llvm = _llvm()
         processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-        key = hashlib.sha256(repr((module, processor, llvm.llvm_version_info)).encode())
-        image = cached_bytes(key.hexdigest(), lambda: _compile(module, *processor))
+        key = module, processor, llvm.llvm_version_info
+        image = cached_bytes(key, lambda: _compile(module, *processor))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         # The code is unloaded with this handle.
         self._library = builder.export_symbol("kernel").link(_linker(), uuid.uuid4().hex)
