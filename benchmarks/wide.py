@@ -60,7 +60,7 @@ SUPPORTED = {
 }
 # Methods whose own work grows with the square of these get a smaller crowd, or fewer variables.
 CROWDS = {"NSGA2": 10_002, "NSGA3": 3002, "StochasticRanking": 1002, "AntColony": 3002}
-CROWDS |= dict.fromkeys(["MOEAD", "SMSEMOA", "RVEA", "NoveltySearch"], 1002)
+CROWDS |= dict.fromkeys(["MOEAD", "SMSEMOA", "RVEA", "NoveltySearch", "CMAMAE"], 1002)
 LENGTHS = {
     "CMAES": 1003,
     "XNES": 203,
