@@ -1,10 +1,10 @@
 """Which elements of its operands one element of a node depends on."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from evojax_core.fused.graph import Node
+from evojax_core.fused.graph import Node, Region
 from evojax_core.fused.indexing import ZERO, Element, Index, dot, ravel, unravel
 
 T = TypeVar("T")
@@ -62,6 +62,24 @@ def evaluate(
             needed = operands(*wanted)
             stack += [(wanted, needed), *((operand, None) for operand in needed[::-1])]
     return known[element]
+
+
+def apply(
+    function: Region,
+    arguments: Sequence[T],
+    outside: Callable[[Node, Index], T],
+    from_operands: Callable[[Node, Index, list[T]], T],
+) -> list[T]:
+    """The results of a function of scalars. `outside` gives its constants and what it captures."""
+    known = dict(zip(function.parameters, arguments, strict=True))
+
+    def value(node: Node) -> T:
+        return known[node] if node in known else outside(node, ZERO)
+
+    for node in function.nodes:
+        if node.op != "constant":
+            known[node] = from_operands(node, ZERO, list(map(value, node.args)))
+    return list(map(value, function.results))
 
 
 def parts(node: Node, index: Index) -> list[Part]:

@@ -123,7 +123,7 @@ class Scheduler(abc.ABC):
         """How many threads share one result."""
         return 1
 
-    def is_stored(self, node: Node, uses: Uses) -> bool:
+    def is_stored(self, node: Node) -> bool:
         """Whether to store the node, however cheap it is to compute."""
         return False
 
@@ -171,7 +171,7 @@ class Scheduler(abc.ABC):
     def _is_inlined(self, node: Node, uses: Uses, parent: Group | None) -> bool:
         if self.needs_own_group(node) or any(index is None for _, index in uses):
             return False
-        if self.is_stored(node, uses):
+        if self.is_stored(node):
             return False
         if node.op == "gather" and any(_overwrites(group, node.args[0]) for group, _ in uses):
             return False

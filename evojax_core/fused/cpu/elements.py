@@ -111,15 +111,7 @@ class ElementWriter(Assembler):
 
     def apply(self, function: Region, arguments: Sequence[Value]) -> list[Value]:
         """The results of a function of scalars, for each lane."""
-        known = dict(zip(function.parameters, arguments, strict=True))
-
-        def value(node: Node) -> Value:
-            return known[node] if node in known else self.value(node, ZERO)
-
-        for node in function.nodes:
-            if node.op != "constant":
-                known[node] = self._compute(node, ZERO, list(map(value, node.args)))
-        return list(map(value, function.results))
+        return access.apply(function, arguments, self.value, self._compute)
 
     def load(self, buffer: Buffer, index: Index, *, may_change: bool = False) -> Value:
         self.loads.setdefault(buffer, set()).add(index)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from evojax_core.fused import access
 from evojax_core.fused.graph import BOOL, Node, Region, Shape
-from evojax_core.fused.schedule import FREE, Schedule, Scheduler, Uses
+from evojax_core.fused.schedule import FREE, Schedule, Scheduler
 from evojax_core.fused.simplify import all_nodes
 
 # A last axis or a reduction of up to this length is unrolled.
@@ -34,7 +34,7 @@ class CpuScheduler(Scheduler):
     def iterations(self, elements: int) -> float:
         return elements
 
-    def is_stored(self, node: Node, uses: Uses) -> bool:
+    def is_stored(self, node: Node) -> bool:
         return node.size > 1 and (node in self._stored or node.op == "to_memory")
 
 

@@ -99,15 +99,7 @@ class ElementWriter:
 
     def apply(self, function: Region, arguments: Sequence[str]) -> list[str]:
         """The results of a function of scalars."""
-        known = dict(zip(function.parameters, arguments, strict=True))
-
-        def value(node: Node) -> str:
-            return known[node] if node in known else self.value(node, ZERO)
-
-        for node in function.nodes:
-            if node.op != "constant":
-                known[node] = self._compute(node, ZERO, list(map(value, node.args)))
-        return list(map(value, function.results))
+        return access.apply(function, arguments, self.value, self._compute)
 
     def reduce(
         self, node: Node, index: Index, lane: Index = ZERO, lanes: int = 1, vector: int = 1
